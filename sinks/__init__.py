@@ -1,0 +1,1 @@
+"""The places that clustertap sends to."""
