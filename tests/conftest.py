@@ -1,0 +1,95 @@
+"""Options and fixtures for all tests. The servers are described in `tests/servers/`."""
+
+import os
+import re
+import uuid
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from tests.servers.kafka import Kafka
+from tests.support.program import Program
+from tests.support.requirements import requires
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    print_blob=True,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--opt-in", action="store_true", help="also run the slow tests marked opt_in")
+    parser.addoption("--update-golden", action="store_true", help="rewrite the expected files from the actual output")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "opt_in: runs only with --opt-in")
+    config.addinivalue_line("markers", "requires(*programs, modules=(), hint=''): left out where these are missing")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("opt_in") and not item.config.getoption("--opt-in"):
+        pytest.skip("runs only with --opt-in")
+    for marker in item.iter_markers("requires"):
+        requires(*marker.args, **marker.kwargs)
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio", {"use_uvloop": True}
+
+
+@pytest.fixture(scope="session")
+def update_golden(pytestconfig):
+    return pytestconfig.getoption("--update-golden")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of replies and sysfs trees from real systems, which is not part of the repository."""
+    if not (folder := os.environ.get("CLUSTERTAP_CORPUS")):
+        pytest.skip("needs the corpus of captured replies (set CLUSTERTAP_CORPUS to its folder)")
+    assert Path(folder).is_dir(), f"CLUSTERTAP_CORPUS is {folder}, which is not a folder"
+    return Path(folder).resolve()
+
+
+@pytest.fixture
+def program(tmp_path_factory):
+    """`program(*args, env=None, cwd=None)` starts clustertap. A test that fails shows the end of each log."""
+    started = []
+
+    def start(*args, **options):
+        started.append(Program(tmp_path_factory.mktemp("clustertap"), *args, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+    for process in started:
+        print(process.describe())
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    """The broker that all tests share, with the TLS and SASL listeners. Never stop or pause it."""
+    with Kafka(tmp_path_factory.mktemp("kafka"), secure=True) as broker:
+        yield broker
+
+
+@pytest.fixture
+def own_kafka(tmp_path_factory):
+    """A running broker that this test may stop, kill or pause."""
+    with Kafka(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture
+def topic(request):
+    """A topic name that no other test uses. The topic is not created."""
+    return f"{re.sub('[^a-zA-Z0-9]+', '-', request.node.name)[:60]}-{uuid.uuid4().hex[:8]}"
