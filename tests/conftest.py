@@ -9,6 +9,8 @@ import hypothesis
 import pytest
 
 from tests.servers.kafka import Kafka
+from tests.servers.kdc import Kdc
+from tests.servers.statsd import Statsd
 from tests.support.program import Program
 from tests.support.requirements import requires
 
@@ -93,3 +95,16 @@ def own_kafka(tmp_path_factory):
 def topic(request):
     """A topic name that no other test uses. The topic is not created."""
     return f"{re.sub('[^a-zA-Z0-9]+', '-', request.node.name)[:60]}-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def statsd(tmp_path_factory):
+    """Etsy's statsd, for this test alone."""
+    with Statsd(tmp_path_factory.mktemp("statsd")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kdc(tmp_path_factory):
+    with Kdc(tmp_path_factory.mktemp("kdc")) as server:
+        yield server

@@ -127,6 +127,14 @@ class Kafka(Server):
 
         return _run(call())
 
+    def allow(self, *grants):
+        """Grants `username` each (operation, resource type, name), such as ("WRITE", "TOPIC", "clustertap.*").
+
+        The types are TOPIC, GROUP, TRANSACTIONAL_ID and CLUSTER (named kafka-cluster). A final `*` makes a prefix.
+        """
+        words = [word for grant in grants for word in grant]
+        run([*self._java, Path(__file__).with_name("Grant.java"), self.address, self.username, *words])
+
     def topics(self):
         return set(self.admin(lambda client: client.list_topics()))
 

@@ -1,0 +1,69 @@
+"""A real Prometheus server and promtool, from Debian's package `prometheus`.
+
+with Prometheus(tmp_path, targets=["127.0.0.1:9464"], rule_files=[rules]) as prometheus:
+    series = prometheus.wait_for("rate(rdma_port_transmit_bytes_total[1m]) > 0")
+
+assert promtool("check", "metrics", stdin=exposition).returncode == 0
+"""
+
+import json
+import subprocess
+import urllib.parse
+from pathlib import Path
+
+from tests.servers.base import START_SECONDS, Server, answers, fetch_json
+from tests.support.ports import free_port
+from tests.support.process import Process
+from tests.support.requirements import requires
+
+
+def promtool(*args, stdin="", cwd=None):
+    """The result has `returncode`, and all the output in `stdout`."""
+    requires("promtool")
+    command = ["promtool", *map(str, args)]
+    return subprocess.run(
+        command, input=stdin, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, cwd=cwd, timeout=120
+    )
+
+
+class Prometheus(Server):
+    def __init__(self, directory, targets=(), rule_files=(), *, interval="1s", job="clustertap", honor_labels=True):
+        """With `honor_labels`, a sample's own `instance` label is kept, rather than renamed `exported_instance`."""
+        requires("prometheus")
+        self.directory = Path(directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.process = None
+        self.address = f"127.0.0.1:{free_port()}"
+        self.url = f"http://{self.address}"
+        scrape = {"job_name": job, "honor_labels": honor_labels, "static_configs": [{"targets": list(targets)}]}
+        config = {
+            "global": {"scrape_interval": interval, "evaluation_interval": interval},
+            "rule_files": [str(Path(path).resolve()) for path in rule_files],
+            "scrape_configs": [scrape],
+        }
+        (self.directory / "prometheus.yml").write_text(json.dumps(config, indent=2))
+
+    def start(self):
+        command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        command.append(f"--web.listen-address={self.address}")
+        self.process = Process(command, self.directory / "prometheus.log", cwd=self.directory)
+        self.process.wait_until(lambda: answers(f"{self.url}/-/ready"), START_SECONDS, "Prometheus to start")
+
+    def close(self):
+        if self.process:
+            self.process.kill()
+
+    def api(self, route, **parameters):
+        """The `data` of a route under /api/v1, such as targets, rules, alerts or query_range."""
+        return fetch_json(f"{self.url}/api/v1/{route}?{urllib.parse.urlencode(parameters)}")["data"]
+
+    def query(self, expression):
+        """An instant query's result, as a list of (labels, value)."""
+        data = self.api("query", query=expression)
+        if data["resultType"] == "scalar":
+            return [({}, float(data["result"][1]))]
+        return [(series["metric"], float(series["value"][1])) for series in data["result"]]
+
+    def wait_for(self, expression, timeout=60):
+        """The query's first result that is not empty. The first scrape comes some 5 s after the start."""
+        return self.process.wait_until(lambda: self.query(expression), timeout, expression, interval=0.25)
