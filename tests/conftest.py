@@ -31,6 +31,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["PATH"] += ":/usr/sbin:/sbin"  # where Debian keeps krb5kdc and depmod, off a plain user's PATH
     config.addinivalue_line("markers", "opt_in: runs only with --opt-in")
     config.addinivalue_line("markers", "requires(*programs, modules=(), hint=''): left out where these are missing")
 

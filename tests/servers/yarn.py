@@ -1,7 +1,7 @@
 """A real Hadoop YARN cluster, which runs real jobs.
 
     with Yarn(tmp_path) as yarn:  # rm1 (active) and rm2 in HA, a NodeManager and a Timeline Server
-        app = yarn.submit("nightly", queue="etl", containers=2, seconds=30)
+        app = yarn.submit("nightly", queue="root.batch.etl", containers=2, seconds=30)
         yarn.wait_for_state(app, "RUNNING")
         yarn.failover()
         ...  # poll yarn.urls and yarn.timeline_url
@@ -50,6 +50,7 @@ FAIR_QUEUES = """<allocations>
   <queueMaxAMShareDefault>0.9</queueMaxAMShareDefault>
   <queue name="default"/>
   <queue name="batch"><queue name="etl"><weight>3</weight></queue><queue name="adhoc"/></queue>
+  <queuePlacementPolicy><rule name="specified"/><rule name="default"/></queuePlacementPolicy>
 </allocations>
 """
 LOGGING = """log4j.rootLogger=INFO,err
@@ -94,6 +95,7 @@ class Yarn(Server):
         self._parts = ["timeline"] * timeline + self.managers + ["node"] * node
         self._web_ports = {part: free_port() for part in self._parts}
         self._admin_ports = {manager: free_port() for manager in self.managers}
+        self._client_ports = {manager: free_port() for manager in self.managers}
         self._host = "localhost" if kdc else "127.0.0.1"  # a Kerberos service is known by its host's name
         self.urls = [self.url(manager) for manager in self.managers]
         self.timeline_url = self.url("timeline") if timeline else None
@@ -155,6 +157,8 @@ class Yarn(Server):
             if self.active not in (None, manager):
                 self.admin("-transitionToStandby", self.active)
             self.admin("-transitionToActive", "--forceactive", manager)
+        port = self._client_ports[manager]  # only the active one listens here
+        self.processes[manager].wait_until(lambda: is_listening(port), START_SECONDS, f"{manager} to be active")
         self.active = manager
 
     def failover(self):
@@ -247,7 +251,7 @@ class Yarn(Server):
         }
         for manager in self.managers:
             ports = {"webapp.": self._web_ports[manager], "admin.": self._admin_ports[manager]}
-            ports |= {service: free_port() for service in ("", "scheduler.", "resource-tracker.")}
+            ports |= {"": self._client_ports[manager], "scheduler.": free_port(), "resource-tracker.": free_port()}
             suffix = f".{manager}" if ha else ""
             settings |= {f"{service}address{suffix}": f"127.0.0.1:{port}" for service, port in ports.items()}
         return _under("yarn.resourcemanager", settings) | {"yarn.scheduler.minimum-allocation-mb": 128}
