@@ -1,0 +1,78 @@
+"""Counter arithmetic: how much a counter grew between two readings, and what cannot be known about it.
+
+Everything here is in the system's raw units, so that widths and maximums are exact. A delta is never negative.
+"""
+
+from typing import NamedTuple
+
+from pipeline.catalog import Dips, Fall, Rebuilds, Saturates, Window, Wraps
+from pipeline.records import Number
+
+INCOMPLETE = "incomplete"
+NEW = "new"
+RESET = "reset"
+SATURATED = "saturated"
+WRAP = "wrap"
+
+FLAGS = {
+    INCOMPLETE: "The delta may be too low.",
+    NEW: "The counter was born in this interval, so the delta is its whole value.",
+    RESET: "The counter started again. The delta is a lower bound, or is left out where it cannot be known.",
+    SATURATED: "The counter is stuck at its maximum. Growth beyond it cannot be known.",
+    WRAP: "The counter passed its width and went on from 0. The delta allows for that.",
+}
+
+
+class Span(NamedTuple):
+    """What is known of the time between two readings."""
+
+    seconds: float
+    restarted: bool = False  # the epoch changed
+    cleared: bool = False  # the source saw signs of a clear
+    missed: bool = False  # polls were missed
+
+
+class Growth(NamedTuple):
+    delta: Number | None
+    flags: tuple[str, ...]  # sorted
+    baseline: Number  # what the next reading is compared with
+
+
+def is_saturated(falls: Fall | None, now: Number) -> bool:
+    return isinstance(falls, Saturates) and now == (1 << falls.bits) - 1
+
+
+def first_sight(falls: Fall | None, now: Number, *, born: bool) -> Growth:
+    """A lifetime total is not one interval's growth, unless that life began in the interval."""
+    saturated = (SATURATED,) if is_saturated(falls, now) else ()
+    return Growth(now, (NEW, *saturated), now) if born else Growth(None, saturated, now)
+
+
+def grow(falls: Fall | None, before: Number, now: Number, span: Span) -> Growth:
+    """The first rule that fits decides."""
+    if isinstance(falls, Window):
+        missed = span.restarted or span.seconds > 1.5 * falls.seconds
+        return Growth(now, (INCOMPLETE,) if missed else (), now)
+    if span.restarted:
+        return Growth(None, (RESET,), now) if isinstance(falls, Rebuilds) else _reset(falls, now)
+    if is_saturated(falls, now) and now >= before:
+        return Growth(now - before or None, (SATURATED,), now)
+    if isinstance(falls, Dips):
+        return Growth(max(now - before, 0), (), max(now, before))
+    if isinstance(falls, Wraps):
+        return _grow_wrapping(falls, before, now, span)
+    return Growth(now - before, (), now) if now >= before else _reset(falls, now)
+
+
+def _reset(falls: Fall | None, now: Number) -> Growth:
+    return Growth(now, (RESET, SATURATED) if is_saturated(falls, now) else (RESET,), now)
+
+
+def _grow_wrapping(falls: Wraps, before: Number, now: Number, span: Span) -> Growth:
+    lap = 1 << falls.bits
+    reach = falls.top_rate * span.seconds
+    delta = now - before if now >= before else (now - before) % lap
+    if now < before and (span.cleared or delta > reach):
+        return _reset(falls, now)
+    could_have_lapped = (INCOMPLETE,) if span.missed and reach >= delta + lap else ()
+    return Growth(delta, (*could_have_lapped, WRAP) if now < before else could_have_lapped, now)

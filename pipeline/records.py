@@ -1,0 +1,106 @@
+"""What sinks receive: series, their points, events, and batches of them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Self, TypeVar
+
+from msgspec import Struct
+
+from pipeline.catalog import EventType, Metric
+from pipeline.clock import Moment, steady_seconds
+
+Number = int | float
+Labels = tuple[tuple[str, str], ...]  # sorted by name; no value is empty
+T = TypeVar("T")
+
+
+class Stamp(Struct, eq=False, gc=False):
+    """One read of one part of a target. Every series in that read shares it."""
+
+    time: int  # the records' time: the wall clock, held from going back
+    moment: Moment
+    epoch: str = ""
+    clock: float | None = None  # the source's own clock, in seconds
+    age: float = 0.0  # how long the part has been read well, in seconds
+    stale_at: float = 0.0  # on the steady clock: when the next reads are overdue
+
+
+class Series(Struct, eq=False, gc=False):
+    """A metric with its labels. The same object comes with every poll, so a sink can cache by it."""
+
+    metric: Metric
+    labels: Labels
+    seen: Stamp | None = None
+    ended: bool = False  # no more points come with this object; a new one may continue the same name and labels
+
+    @property
+    def stale(self) -> bool:
+        """Whether the last value is no longer current: its target is down, or no longer reports it."""
+        return self.ended or self.seen is None or self.seen.stale_at < steady_seconds()
+
+
+class Point(Struct, frozen=True, eq=False, omit_defaults=True, gc=False):
+    """A series' value at one time. Series that stand still at the same value share one point."""
+
+    time: int
+    value: Number
+    since: int | None = None
+    delta: Number | None = None
+    rate: float | None = None
+    flags: tuple[str, ...] | None = None
+
+
+class Event(Struct, frozen=True):
+    """Something that happened to an entity. `entity` starts with the cluster or host: `etl/application_17_0001`."""
+
+    type: EventType
+    entity: str
+    time: int
+    labels: Mapping[str, str] = {}  # the pipeline adds the target's and the configured ones
+    attributes: Mapping[str, object] = {}
+
+    @property
+    def id(self) -> str:
+        stem = f"{self.entity}/{self.type.name}"
+        return f"{stem}/{self.time}" if self.type.recurs else stem
+
+
+class Batch(Struct):
+    """Samples, as two lists of one length, and events. Within a series, points are in time order."""
+
+    series: list[Series] = []
+    points: list[Point] = []
+    events: list[Event] = []
+
+    def __len__(self) -> int:
+        return len(self.points) + len(self.events)
+
+    def samples(self) -> Iterator[tuple[Series, Point]]:
+        return zip(self.series, self.points, strict=True)
+
+    def extend(self, other: Self) -> None:
+        self.series += other.series
+        self.points += other.points
+        self.events += other.events
+
+    def split(self, size: int) -> Iterator["Batch"]:
+        """Pieces of at most `size` records. Events come first, and never share a piece with samples."""
+        for start in range(0, len(self.events), size):
+            yield Batch(events=self.events[start : start + size])
+        for start in range(0, len(self.points), size):
+            yield Batch(self.series[start : start + size], self.points[start : start + size])
+
+
+class SeriesCache(dict[Series, T]):
+    """`cache[series]` calls `compute` once per series. Ended series are swept out as new ones arrive."""
+
+    def __init__(self, compute: Callable[[Series], T]) -> None:
+        self._compute = compute
+        self._sweep_at = 1024
+
+    def __missing__(self, series: Series) -> T:
+        if len(self) >= self._sweep_at:
+            for ended in [known for known in self if known.ended]:
+                del self[ended]
+            self._sweep_at = len(self) * 5 // 4 + 1024
+        value = self[series] = self._compute(series)
+        return value

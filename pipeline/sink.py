@@ -1,0 +1,59 @@
+"""The contract of a sink: it writes one batch. Queues, filters, retries and counting are the pipeline's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from pipeline.filters import Pattern
+from pipeline.records import Batch
+from pipeline.settings import Settings, Size
+
+ConfigT = TypeVar("ConfigT", bound="SinkConfig")
+
+
+class SinkConfig(Settings, frozen=True, kw_only=True):
+    """The keys that every sink has."""
+
+    name: str | None = None  # default: its type and destination
+    include: tuple[Pattern, ...] = ()
+    exclude: tuple[Pattern, ...] = ()
+    detail: bool = True  # whether it takes the series of short-lived things, such as each running application
+    max_memory: Size = Size(64 * 2**20)
+
+    @property
+    def destination(self) -> str:
+        """What tells this sink from others of its type, such as an address. It holds no secret."""
+        return ""
+
+
+class Sink(ABC):
+    """One destination. Making one does no I/O, and writes never overlap."""
+
+    takes_events: bool = True
+    linger: float = 0.0  # seconds to gather small batches, where each write is costly
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Surrounds all writes. Listen here, or raise `FatalError`; but connect in `write`, which is retried."""
+        yield
+
+    @abstractmethod
+    async def write(self, batch: Batch) -> int:
+        """Deliver a batch of at most some thousand records, and return how many of them can never be delivered.
+
+        After `SinkError`, the next call has the very same batch, so a sink may go on where it stopped.
+        """
+
+    async def probe(self) -> str:
+        """One line on what is there, for `check --probe`; or `SinkError`. Called outside `running`; sends nothing."""
+        return "ready"
+
+
+class SinkPlugin(Struct, Generic[ConfigT], frozen=True, kw_only=True):
+    """What an entry point in the group `clustertap.sinks` refers to."""
+
+    config: type[ConfigT]
+    build: Callable[[ConfigT], Sink]

@@ -1,0 +1,34 @@
+"""Text that came from a cluster, made safe to encode and to show."""
+
+import re
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _percent(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    octets = bytes([code - 0xDC00]) if 0xDC80 <= code <= 0xDCFF else match[0].encode(errors="surrogatepass")
+    return "".join(f"%{octet:02X}" for octet in octets)
+
+
+def valid_text(text: str | bytes) -> str:
+    """The same text, with whatever is not UTF-8 percent-encoded."""
+    if isinstance(text, bytes):
+        text = text.decode(errors="surrogateescape")
+    return text if text.isascii() else _SURROGATE.sub(_percent, text)
+
+
+def printable(text: str) -> str:
+    """One line that cannot steer a terminal: control characters appear as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def describe(error: BaseException) -> str:
+    """An exception's cause in a few words, for a message that an operator reads."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error) or type(error).__name__

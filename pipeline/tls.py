@@ -1,0 +1,42 @@
+"""The `tls` table that HTTP sources and the Kafka sink share."""
+
+import ssl
+from pathlib import Path
+
+from pipeline.errors import ConfigError
+from pipeline.settings import Secret, Settings
+from pipeline.text import describe
+
+
+class TlsConfig(Settings, frozen=True, kw_only=True):
+    ca_file: Path | None = None  # default: the system's authorities
+    cert_file: Path | None = None
+    key_file: Path | None = None  # default: the key is in cert_file
+    key_password: Secret | None = None
+    verify: bool = True
+
+    def __post_init__(self) -> None:
+        if self.key_file and not self.cert_file:
+            raise ConfigError("key_file", "needs cert_file")
+        if self.ca_file or self.cert_file:
+            self.context()
+
+    def context(self) -> ssl.SSLContext:
+        """Load the files. That takes tens of milliseconds, so share the result."""
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise ConfigError("ca_file", f"cannot load {self.ca_file} as PEM: {describe(error)}") from None
+        if not self.verify:
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        if self.cert_file:
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            password = self.key_password.reveal() if self.key_password else ""
+            try:
+                context.load_cert_chain(self.cert_file, self.key_file, password)
+            except OSError as error:
+                raise ConfigError(
+                    "cert_file", f"cannot load {self.cert_file} with its key_file and key_password: {describe(error)}"
+                ) from None
+        return context

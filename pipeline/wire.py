@@ -1,0 +1,47 @@
+"""The public record format: a key and a JSON value for each sample and each event.
+
+A sample's JSON is a head, which depends only on its series, and a tail, which depends only on its point.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from pipeline.records import Event, Labels, Point, Series
+
+FORMAT_VERSION = 1
+
+_encoder = msgspec.json.Encoder()
+_KEY_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+
+def series_key(name: str, labels: Labels) -> str:
+    """`name{k="v",...}`"""
+    return name + "{" + ",".join([f'{label}="{value.translate(_KEY_ESCAPES)}"' for label, value in labels]) + "}"
+
+
+def sample_head(series: Series) -> bytes:
+    metric = series.metric
+    fields = {"name": metric.name, "labels": dict(series.labels), "kind": metric.kind}
+    if metric.unit:
+        fields["unit"] = metric.unit
+    return _encoder.encode(fields)[:-1] + b","
+
+
+def sample_tails(points: Sequence[Point]) -> list[bytes]:
+    """The tail of each point. Shared points are encoded once, and all in one call."""
+    distinct = list(dict.fromkeys(points))
+    encoded = _encoder.encode_lines(distinct)[1:-1].split(b"\n{")  # a point holds no text, so no other newline
+    return list(map(dict(zip(distinct, encoded, strict=False)).__getitem__, points))
+
+
+def event_json(event: Event) -> bytes:
+    return _encoder.encode(
+        {
+            "id": event.id,
+            "name": event.type.name,
+            "time": event.time,
+            "labels": event.labels,
+            "attributes": event.attributes,
+        }
+    )

@@ -1,0 +1,191 @@
+"""HTTP for every source that polls a server: its settings, bounded replies, and errors that name the cure."""
+
+import base64
+import re
+import ssl
+import zlib
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import ClassVar
+
+import httpx
+
+from pipeline import ConfigError, Secret, Size, SourceConfig, SourceError
+from pipeline.text import describe, printable, valid_text
+from pipeline.tls import TlsConfig
+
+_MAX_REDIRECTS = 3
+
+
+class HttpConfig(SourceConfig, frozen=True, kw_only=True):
+    """The keys of every source that polls over HTTP."""
+
+    default_port: ClassVar[int]  # for an address that has neither scheme nor port
+    routes: ClassVar[str]  # a regex for the system's own paths, which are cut from the end of a pasted URL
+
+    urls: tuple[str, ...]
+    cluster: str = "default"
+    tls: TlsConfig | None = None
+    username: str | None = None
+    password: Secret | None = None
+    max_reply_size: Size = Size(256 * 2**20)
+
+    def __post_init__(self) -> None:
+        if not self.cluster:
+            raise ConfigError("cluster", "is empty; give the cluster a name")
+        if not self.base_urls():
+            raise ConfigError("urls", "is empty; list at least one server")
+        if self.password and not self.username:
+            raise ConfigError("password", "needs username")
+
+    def base_urls(self) -> list[httpx.URL]:
+        """Each server once, ending in `/`, and keeping any path prefix that a gateway needs."""
+        return list(dict.fromkeys(self.base_url(url, "urls") for url in self.urls))
+
+    def base_url(self, text: str, key: str, default_port: int | None = None) -> httpx.URL:
+        text = text.strip()
+        if "@" in text:
+            raise ConfigError(key, "a URL holds credentials; move them to username and password")
+        try:
+            url = httpx.URL(text if "://" in text else f"{'https' if self.tls else 'http'}://{text}")
+            if "://" not in text and not re.search(r":\d+(/|$)", text):
+                url = url.copy_with(port=default_port or self.default_port)
+            valid = url.scheme in ("http", "https") and re.fullmatch(r"[\w.:-]+", url.host) and (url.port or 0) < 2**16
+        except (httpx.InvalidURL, UnicodeError):
+            valid = False
+        if not valid:
+            example = f"http://host:{default_port or self.default_port}"
+            raise ConfigError(key, f'{text.partition("?")[0]!r} is not a URL such as "{example}"')
+        prefix = re.sub(f"(?:{self.routes})/*$", "", url.path).rstrip("/")
+        return url.copy_with(path=f"{prefix}/", query=None, fragment=None)
+
+    def headers(self) -> dict[str, str]:
+        """Built for each request, so that a secret's file may be rotated."""
+        if self.username and self.password:
+            credentials = f"{self.username}:{self.password.reveal()}".encode()
+            return {"Authorization": f"Basic {base64.b64encode(credentials).decode()}"}
+        return {}
+
+
+def instance(url: httpx.URL) -> str:
+    """`host:port`, as in the label `instance`."""
+    host = f"[{url.host}]" if ":" in url.host else url.host
+    return f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}"
+
+
+class StatusError(SourceError):
+    """The server answered, but not with 200."""
+
+    def __init__(self, url: httpx.URL, response: httpx.Response, body: bytes) -> None:
+        self.status = response.status_code
+        self.headers = response.headers
+        self.body = body
+        super().__init__(f"{_shown(url)} answered {self.status} {printable(valid_text(response.reason_phrase))}")
+
+
+class Client:
+    """Connections for one target. One httpx client for many targets costs time that grows with their square."""
+
+    def __init__(
+        self, config: HttpConfig, *, auth: httpx.Auth | None = None, peers: Collection[httpx.URL] = ()
+    ) -> None:
+        """Redirects are followed to `peers` alone, as the credentials go along."""
+        self._config = config
+        self._auth = auth
+        self._peers = {(peer.scheme, instance(peer)) for peer in peers}
+        self._client: httpx.AsyncClient | None = None
+
+    async def get(self, url: httpx.URL) -> bytearray:
+        """The body of a 200 reply, or `SourceError`. It has no time limit of its own: the poll's deadline is one."""
+        for _ in range(_MAX_REDIRECTS):
+            response, body = await self._request(url)
+            if response.status_code == 200:
+                return body
+            if not response.has_redirect_location:
+                raise StatusError(url, response, bytes(body[:4096]))
+            url = self._redirected(url, response.headers["location"])
+        raise SourceError(f"{_shown(url)} redirects in a circle")
+
+    async def aclose(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            await client.aclose()
+
+    def _redirected(self, url: httpx.URL, location: str) -> httpx.URL:
+        destination = url.join(location)
+        if (destination.scheme, instance(destination)) not in self._peers | {(url.scheme, instance(url))}:
+            origin = f"{destination.scheme}://{instance(destination)}"
+            raise SourceError(f"{_shown(url)} redirects to {origin}, which is not followed; add it to urls")
+        return destination
+
+    def _open(self, url: httpx.URL) -> httpx.AsyncClient:
+        if self._client is None:
+            secure = url.scheme == "https" or any(scheme == "https" for scheme, _ in self._peers)
+            self._client = httpx.AsyncClient(
+                verify=_tls_context(self._config.tls or TlsConfig()) if secure else _unused_tls_context(),
+                auth=self._auth,
+                timeout=None,
+                trust_env=False,  # a cluster's own servers are not reached through the host's web proxy
+                limits=httpx.Limits(keepalive_expiry=None),
+                headers={"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "clustertap"},
+            )
+        return self._client
+
+    async def _request(self, url: httpx.URL, *, retry: bool = True) -> tuple[httpx.Response, bytearray]:
+        reused = self._client is not None
+        try:
+            async with self._open(url).stream("GET", url, headers=self._config.headers()) as response:
+                return response, await self._read(url, response)
+        except httpx.LocalProtocolError:  # its text would quote the header
+            raise SourceError("a credential holds a character that HTTP does not allow") from None
+        except (httpx.ReadError, httpx.RemoteProtocolError) as error:
+            if reused and retry:  # the server may have closed an idle connection just as we used it
+                return await self._request(url, retry=False)
+            raise SourceError(f"{_shown(url)}: {_cause(error)}") from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error, UnicodeError, ConfigError) as error:
+            raise SourceError(f"{_shown(url)}: {_cause(error)}") from None
+
+    async def _read(self, url: httpx.URL, response: httpx.Response) -> bytearray:
+        """Inflate here and not in httpx, since one network read of gzip can come out as a hundred megabytes."""
+        limit = self._config.max_reply_size
+        inflater = zlib.decompressobj(31) if response.headers.get("content-encoding", "").lower() == "gzip" else None
+        declared = response.headers.get("content-length", "")
+        body = bytearray()
+        if not declared.isdecimal() or int(declared) <= limit:
+            async for chunk in response.aiter_raw():
+                body += inflater.decompress(chunk, limit + 1 - len(body)) if inflater else chunk
+                if len(body) > limit:
+                    break
+            else:
+                return body
+        raise SourceError(f"{_shown(url)}: the reply is larger than max_reply_size ({limit})")
+
+
+@cache
+def _tls_context(config: TlsConfig) -> ssl.SSLContext:
+    return config.context()
+
+
+@cache
+def _unused_tls_context() -> ssl.SSLContext:
+    """httpx would load the system's certificates even for plain HTTP. This context trusts no one."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _shown(url: httpx.URL) -> str:
+    return str(url.copy_with(query=None, userinfo=b""))
+
+
+_TLS_CURES: Mapping[str, str] = {
+    "CERTIFICATE_VERIFY_FAILED": "set tls.ca_file to the authority that signed it, and use the name that it bears",
+    "WRONG_VERSION_NUMBER": "the server does not speak TLS; use http://",
+    "CERTIFICATE_REQUIRED": "the server wants a client certificate; set tls.cert_file",
+}
+
+
+def _cause(error: BaseException) -> str:
+    """httpx wraps the error that tells the story, often in one with no text."""
+    while (inner := error.__cause__ or error.__context__) is not None and not getattr(error, "errno", None):
+        error = inner.exceptions[0] if isinstance(inner, BaseExceptionGroup) else inner
+    cure = _TLS_CURES.get(getattr(error, "reason", ""))
+    return f"{describe(error)}; {cure}" if cure else describe(error)
