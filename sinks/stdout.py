@@ -1,0 +1,60 @@
+"""Records on standard output: JSON lines for programs, aligned text for people."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import anyio
+
+from pipeline import Batch, SeriesCache, Sink, SinkConfig, SinkPlugin, display, wire
+from pipeline.output import Output
+
+_LINES_AT_ONCE = 500  # text is slow to make, and the event loop is shared
+
+
+class StdoutConfig(SinkConfig, frozen=True, kw_only=True):
+    format: Literal["auto", "json", "text"] = "auto"
+
+
+class StdoutSink(Sink):
+    def __init__(self, config: StdoutConfig) -> None:
+        self._output = Output()
+        self._as_text = config.format == "text" or (config.format == "auto" and self._output.is_terminal)
+        self._heads = SeriesCache(wire.sample_head)
+        self._unfinished: Batch | None = None
+
+    async def write(self, batch: Batch) -> int:
+        if batch is not self._unfinished:  # on a retry, the output still holds the rest
+            if self._as_text:
+                self._output.add_text(await _text(batch))
+            else:
+                self._output.add(b"".join(self._json_pieces(batch)))
+            self._unfinished = batch
+        await self._output.flush()
+        self._unfinished = None
+        return 0
+
+    async def probe(self) -> str:
+        return "aligned text" if self._as_text else "JSON lines"
+
+    def _json_pieces(self, batch: Batch) -> Iterator[bytes]:
+        for event in batch.events:
+            yield wire.event_json(event) + b"\n"
+        if batch.points:
+            for series, tail in zip(batch.series, wire.sample_tails(batch.points), strict=True):
+                yield self._heads[series] + tail + b"\n"
+
+
+async def _text(batch: Batch) -> str:
+    lines: list[str] = []
+    for piece in batch.split(_LINES_AT_ONCE):
+        for event in piece.events:
+            lines.append(
+                display.event_line(event.type.name, sorted(event.labels.items()), event.time, event.attributes)
+            )
+        for series, point in piece.samples():
+            lines.append(display.sample_line(series.metric.name, series.labels, series.metric.unit, point))
+        await anyio.lowlevel.checkpoint()
+    return "".join(f"{line}\n" for line in lines)
+
+
+PLUGIN = SinkPlugin(config=StdoutConfig, build=StdoutSink)
