@@ -3,7 +3,7 @@
 Everything here is in the system's raw units, so that widths and maximums are exact. A delta is never negative.
 """
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from pipeline.catalog import Dips, Fall, Rebuilds, Saturates, Window, Wraps
 from pipeline.records import Number
@@ -23,7 +23,7 @@ FLAGS = {
 }
 
 
-class Span(NamedTuple):
+class Span(Struct, frozen=True, gc=False):
     """What is known of the time between two readings."""
 
     seconds: float
@@ -32,7 +32,7 @@ class Span(NamedTuple):
     missed: bool = False  # polls were missed
 
 
-class Growth(NamedTuple):
+class Growth(Struct, frozen=True, gc=False):
     delta: Number | None
     flags: tuple[str, ...]  # sorted
     baseline: Number  # what the next reading is compared with
@@ -50,6 +50,8 @@ def first_sight(falls: Fall | None, now: Number, *, born: bool) -> Growth:
 
 def grow(falls: Fall | None, before: Number, now: Number, span: Span) -> Growth:
     """The first rule that fits decides."""
+    if falls is None and now >= before and not span.restarted:  # nearly every call, so it is tried first
+        return Growth(now - before, (), now)
     if isinstance(falls, Window):
         missed = span.restarted or span.seconds > 1.5 * falls.seconds
         return Growth(now, (INCOMPLETE,) if missed else (), now)

@@ -1,0 +1,231 @@
+"""The config: its top-level keys, and the checks that span tables. A file and flags both end up in `parse`."""
+
+import codecs
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from pipeline import plugins
+from pipeline.convert import suggestion, to_settings
+from pipeline.errors import ConfigError
+from pipeline.settings import Address, Duration, Settings
+from pipeline.sink import SinkConfig, SinkPlugin
+from pipeline.source import Context, Source, SourceConfig, SourcePlugin
+from pipeline.text import describe
+
+MIN_INTERVAL = Duration(0.05)
+_OWN_LABELS = ("host", "source", "target", "sink", "reason", "version", "raw")
+
+
+class AdminConfig(Settings, frozen=True, kw_only=True):
+    listen: Address = Address("127.0.0.1:9465")
+
+
+class LogConfig(Settings, frozen=True, kw_only=True):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    format: Literal["text", "json"] = "text"
+
+
+class GroupConfig(Settings, frozen=True, kw_only=True):
+    name: str
+    partitions: Annotated[int, Meta(ge=1, le=1024)] = 32
+    session_timeout: Duration = Duration(15)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", self.name):
+            raise ConfigError("name", "becomes part of topic names, so use letters, digits, - and _")
+        if self.session_timeout < 1:
+            raise ConfigError("session_timeout", 'must be at least "1s"')
+
+
+class TopLevel(Settings, frozen=True, kw_only=True):
+    interval: Duration = Duration(10)
+    hostname: str = field(default_factory=lambda: os.uname().nodename)
+    labels: dict[str, str] = {}
+    state_dir: Path | None = None
+    shutdown_timeout: Duration = Duration(10)
+    log: LogConfig = LogConfig()
+    admin: AdminConfig | None = None
+    group: GroupConfig | None = None
+    sources: dict[str, Any] = {}
+    sinks: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        _check_interval(self.interval)
+        if not self.hostname:
+            raise ConfigError("hostname", "is empty; leave the key out to use the system's")
+
+
+class SourceEntry(Struct, frozen=True):
+    """One source table with its defaults worked out. Two are equal if they would poll and label alike."""
+
+    type: str
+    plugin: SourcePlugin[Any]
+    config: SourceConfig
+    context: Context
+    labels: Mapping[str, str]
+
+    def build(self) -> Source:
+        return self.plugin.build(self.config, self.context)
+
+
+class SinkEntry(Struct, frozen=True):
+    type: str
+    plugin: SinkPlugin[Any]
+    config: SinkConfig
+
+    @property
+    def name(self) -> str:
+        return self.config.name or "/".join(filter(None, (self.type, self.config.destination)))
+
+
+class Config(Struct, frozen=True):
+    top: TopLevel
+    sources: tuple[SourceEntry, ...]
+    sinks: tuple[SinkEntry, ...]
+
+
+def read(path: Path) -> Config:
+    """Load a file. The error's text begins with the file's name."""
+    try:
+        return parse(_read_toml(path), path.absolute().parent)
+    except ConfigError as error:
+        raise ConfigError("", f"{path}: {error}") from None
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        data = path.read_bytes()
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return tomllib.loads(re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig")))
+    except OSError as error:
+        raise ConfigError("", f"cannot be read: {describe(error)}") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError("", f"line {line} is not UTF-8; save the file as UTF-8") from None
+    except RecursionError:
+        raise ConfigError("", "is not valid TOML: it nests too deeply") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError("", f"is not valid TOML: {error}{_toml_hint(str(error), data)}") from None
+
+
+def _toml_hint(message: str, data: bytes) -> str:
+    """The likely cause. The line itself is never shown, as it may hold a secret."""
+    place = re.search(r"at line (\d+)", message)
+    lines = data.decode(errors="replace").splitlines() or [""]
+    line = lines[min(int(place[1]), len(lines)) - 1 if place else -1]
+    hints = (
+        ("[\u2018\u2019\u201c\u201d]", "the line has curly quotes; use straight ones"),
+        ("[\u00a0\u200b\ufeff]", "the line has an invisible or non-breaking space; use a plain one"),
+        (r"^\s*[\w-]+\s*:", "write key = value; this is TOML, not YAML"),
+        (r"^\s*\[(sources|sinks)\.\w+\]", "to list several of one type, write [[...]] for each"),
+        (r"=\s*\[?\s*[\w$/]", 'text, durations and sizes need quotes, as in interval = "10s"'),
+    )
+    return next((f"; {hint}" for pattern, hint in hints if re.search(pattern, line)), "")
+
+
+def parse(document: Mapping[str, Any], directory: Path) -> Config:
+    top = to_settings(TopLevel, document, directory)
+    _check_labels(top.labels, _OWN_LABELS, "clustertap itself")
+    config = Config(top, _sources(top, directory), _sinks(top, directory))
+    if top.group:
+        _check_group(config)
+    return config
+
+
+@contextmanager
+def _within(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise error.under(key) from None
+
+
+def _tables(group: Literal["sources", "sinks"], section: Mapping[str, Any]) -> Iterator[tuple[str, str, Any, object]]:
+    """Each table's key, type, plugin and contents. `[sources.x]` is as good as one `[[sources.x]]`."""
+    for kind, tables in section.items():
+        if kind not in plugins.names(group):
+            raise ConfigError(f"{group}.{kind}", f"no such {group[:-1]}; {suggestion(kind, plugins.names(group))}")
+        try:
+            plugin = plugins.load(group, kind)
+        except ImportError as error:
+            raise ConfigError(f"{group}.{kind}", f"is installed but cannot be loaded: {error}") from None
+        several = isinstance(tables, list) and len(tables) > 1
+        for number, table in enumerate(tables if isinstance(tables, list) else [tables], start=1):
+            yield f"{group}.{kind}[{number}]" if several else f"{group}.{kind}", kind, plugin, table
+
+
+def _sources(top: TopLevel, directory: Path) -> tuple[SourceEntry, ...]:
+    entries = []
+    owners: dict[str, str] = {}
+    for key, kind, plugin, table in _tables("sources", top.sources):
+        built_in = {*plugin.labels, *(label for row in (*plugin.metrics, *plugin.events) for label in row.labels)}
+        _check_labels(top.labels, built_in, f"the {kind} source")
+        with _within(key):
+            config = _to_table(plugin.config, table, directory)
+            _check_labels(config.labels, {*built_in, "raw"}, f"the {kind} source")
+            entry = SourceEntry(kind, plugin, config, _context(top, config), {**top.labels, **config.labels})
+            for target in entry.build().targets:
+                if owners.setdefault(target.name, key) != key:
+                    raise ConfigError("", f"polls {target.name}, as {owners[target.name]} does; merge or rename them")
+        entries.append(entry)
+    if not entries:
+        example = ", ".join(f"[[sources.{kind}]]" for kind in plugins.names("sources"))
+        raise ConfigError("sources", f"there is nothing to poll; add one of {example}")
+    return tuple(entries)
+
+
+def _to_table(cls: Any, table: object, directory: Path) -> Any:
+    for key in table if isinstance(table, Mapping) else ():
+        if key in TopLevel.__struct_fields__ and key not in cls.__struct_fields__:
+            raise ConfigError(key, "is a top-level key; move it above the first [table]")
+    return to_settings(cls, table, directory)
+
+
+def _context(top: TopLevel, config: SourceConfig) -> Context:
+    interval = top.interval if config.interval is None else config.interval
+    _check_interval(interval)
+    if config.timeout is not None and not 0 < config.timeout <= interval:
+        raise ConfigError("timeout", f"{config.timeout} must be above 0 and within the interval ({interval})")
+    if config.heartbeat is not None and config.heartbeat < interval:
+        raise ConfigError("heartbeat", f"{config.heartbeat} is shorter than the interval ({interval}); raise it")
+    return Context(top.hostname, float(interval), float(config.timeout or interval * 0.9))
+
+
+def _sinks(top: TopLevel, directory: Path) -> tuple[SinkEntry, ...]:
+    entries: dict[str, SinkEntry] = {}
+    for key, kind, plugin, table in _tables("sinks", top.sinks or {plugins.default_sink(): {}}):
+        with _within(key):
+            entry = SinkEntry(kind, plugin, _to_table(plugin.config, table, directory))
+            if entries.setdefault(entry.name, entry) is not entry:
+                raise ConfigError("name", f'another sink is called "{entry.name}" too; give this one a name')
+    return tuple(entries.values())
+
+
+def _check_interval(interval: Duration) -> None:
+    if interval < MIN_INTERVAL:
+        raise ConfigError("interval", f'{interval} is too short; the least is "{MIN_INTERVAL}"')
+
+
+def _check_labels(labels: Mapping[str, str], built_in: Any, owner: str) -> None:
+    for name in labels:
+        if not re.fullmatch(r"(?!__)[A-Za-z_][A-Za-z0-9_]*", name):
+            raise ConfigError(f"labels.{name}", "a label's name is letters, digits and _, and starts with a letter")
+        if name in built_in:
+            raise ConfigError(f"labels.{name}", f"{owner} sets this label; choose another name")
+
+
+def _check_group(config: Config) -> None:
+    coordinating = [entry for entry in config.sinks if entry.plugin.group]
+    if not coordinating:
+        raise ConfigError("group", "a poller group coordinates through a sink's brokers; add [[sinks.kafka]]")
+    assert coordinating[0].plugin.group is not None
+    assert config.top.group is not None
+    with _within("group"):
+        coordinating[0].plugin.group(config.top.group, coordinating, config.top.hostname)

@@ -1,0 +1,129 @@
+"""Turns parsed TOML into `Settings`, with errors that name the key and a fix.
+
+msgspec converts each plain value. The tables are walked here, because it cannot suggest a key, expand a variable
+or resolve a path.
+"""
+
+import difflib
+import os
+import re
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from pipeline.errors import ConfigError
+from pipeline.settings import Secret, Settings
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_TOML_WORDS = {
+    "`str`": "text in quotes",
+    "`int`": "a whole number",
+    "`float`": "a number",
+    "`bool`": "true or false",
+    "`array`": "a list",
+    "`object`": "a table",
+    "Expected": "expected",
+    "Invalid enum value": "cannot be",
+}
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    known = sorted(choices)
+    close = difflib.get_close_matches(word.lower().replace("-", "_"), known, n=1)
+    return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(known)}"
+
+
+def expand(text: str) -> str:
+    """`${VAR}` and `${VAR:-default}`; `$${` is a literal `${`."""
+
+    def value(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if name is None:
+            return "${"
+        found = os.environ.get(name)
+        if found is None and default is None:
+            raise ConfigError("", f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
+        return found or default or ""
+
+    return _VARIABLE.sub(value, text)
+
+
+def field_types(cls: type[Settings]) -> dict[str, Any]:
+    """Each key's type. TOML has no null, so `X | None` is `X`."""
+    result = {}
+    for field in msgspec.structs.fields(cls):
+        kind = field.type
+        if typing.get_origin(kind) in (types.UnionType, typing.Union):
+            options = tuple(option for option in typing.get_args(kind) if option is not type(None))
+            kind = typing.Union[options]  # noqa: UP007 - built from a tuple
+        result[field.name] = kind
+    return result
+
+
+def to_settings(cls: type[SettingsT], table: object, directory: Path) -> SettingsT:
+    """Relative paths start at `directory`."""
+    if not isinstance(table, Mapping):
+        raise ConfigError("", "expected a table of keys")
+    kinds = field_types(cls)
+    secret_files = {f"{name}_file": name for name, kind in kinds.items() if kind is Secret}
+    values: dict[str, object] = {}
+    for key, value in table.items():
+        try:
+            if key in secret_files:
+                if secret_files[key] in table:
+                    raise ConfigError("", f"set this or {secret_files[key]}, not both")
+                values[secret_files[key]] = secret = Secret(_to_value(Path, value, directory))
+                secret.reveal()
+            elif key in kinds:
+                values[key] = _to_value(kinds[key], value, directory)
+            else:
+                raise ConfigError("", f"unknown key; {suggestion(key, [*kinds, *secret_files])}")
+        except ConfigError as error:
+            raise error.under(key) from None
+    for field in msgspec.structs.fields(cls):
+        if field.required and field.name not in values:
+            raise ConfigError(field.name, "is missing; add it to this table")
+    return cls(**values)
+
+
+def _to_value(kind: Any, written: object, directory: Path) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is tuple:
+        items = written if isinstance(written, list | tuple) else [written]
+        return tuple(_to_value(arguments[0], item, directory) for item in items)
+    if origin is dict and isinstance(written, Mapping):
+        return {key: _to_entry(key, arguments[1], item, directory) for key, item in written.items()}
+    if isinstance(kind, type) and issubclass(kind, Settings):
+        return to_settings(kind, written, directory)
+    if kind is Any:
+        return written
+    value = expand(written) if isinstance(written, str) else written
+    try:
+        if kind is Path:
+            return Path(os.path.normpath(directory / os.path.expanduser(_path_text(value))))
+        if hasattr(kind, "parse"):
+            return kind.parse(value)
+        return msgspec.convert(value, kind, strict=value == written)  # a variable may hold a number
+    except (msgspec.ValidationError, ValueError) as error:
+        message = re.sub("|".join(_TOML_WORDS), lambda match: _TOML_WORDS[match[0]], str(error))
+        hint = f"; {suggestion(str(value), map(str, arguments))}" if origin is typing.Literal else ""
+        raise ConfigError("", message + hint) from None
+
+
+def _to_entry(key: str, kind: Any, written: object, directory: Path) -> Any:
+    try:
+        return _to_value(kind, written, directory)
+    except ConfigError as error:
+        raise error.under(key) from None
+
+
+def _path_text(value: object) -> str:
+    if not isinstance(value, str) or not value or "\0" in value:
+        raise ValueError("expected a path in quotes")
+    return value

@@ -1,0 +1,46 @@
+"""Finds sources, sinks and simulators by entry point. Each is imported only when it is asked for."""
+
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
+from typing import Any, Literal, NamedTuple
+
+Group = Literal["sources", "sinks", "simulators", "flags"]
+
+
+class Flag(NamedTuple):
+    """A command-line flag that stands for a config table, or for a key in one.
+
+    Flags have an entry point of their own, so that `--help` need not import any source or sink.
+    """
+
+    name: str
+    table: str  # such as "sources.yarn"
+    help: str
+    key: str = ""  # none: the flag takes no value
+    metavar: str = ""
+    repeats: bool = False
+    default: bool = False  # this sink is used when none is named
+
+
+@cache
+def _installed() -> EntryPoints:
+    groups = entry_points()
+    return EntryPoints(
+        entry for group in groups.groups if group.startswith("clustertap.") for entry in groups.select(group=group)
+    )
+
+
+def names(group: Group) -> list[str]:
+    return sorted(_installed().select(group=f"clustertap.{group}").names)
+
+
+def load(group: Group, name: str) -> Any:
+    return _installed().select(group=f"clustertap.{group}")[name].load()
+
+
+def flags() -> list[Flag]:
+    return [flag for name in reversed(names("flags")) for flag in load("flags", name)]
+
+
+def default_sink() -> str:
+    return next(flag.table.partition(".")[2] for flag in flags() if flag.default)

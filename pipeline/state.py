@@ -1,0 +1,126 @@
+"""The stored form of a target's baselines and memory: the same in a state directory and in a group's state topic.
+
+It is a MessagePack array: the format version, then pieces, each zstd-compressed MessagePack. The first piece is a
+`_Header` and the rest are `_Page`s. Pieces keep each step of saving and loading short, whatever the target's size.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+from operator import attrgetter
+from typing import Any
+
+import cramjam
+import msgspec
+from msgspec import Struct
+
+from pipeline.baselines import UNRESOLVED, Baselines, Book, Tracked
+from pipeline.clock import Moment
+from pipeline.records import Number, Stamp
+
+FORMAT_VERSION = 1
+_SERIES_PER_PAGE = 20_000
+
+
+class NewerStateError(Exception):
+    """A later release wrote the state. It must not be overwritten."""
+
+
+class DamagedStateError(Exception):
+    """The state cannot be read."""
+
+
+class _Stamp(Struct, array_like=True):
+    time: int
+    moment: Moment
+    epoch: str
+    clock: float | None
+    age: float
+
+
+class _Header(Struct):
+    stamp: _Stamp | None
+    parts: dict[str, _Stamp | None]
+    memory: msgspec.Raw
+
+
+class _Page(Struct):
+    """Series in columns. `seen` and `sent` are indexes into `stamps`."""
+
+    part: str
+    keys: list[str]
+    baselines: list[Number | None]
+    stamps: list[_Stamp | None]
+    seen: list[int]
+    sent: list[int]
+
+
+def _stored(stamp: Stamp | None) -> _Stamp | None:
+    return stamp and _Stamp(stamp.time, stamp.moment, stamp.epoch, stamp.clock, stamp.age)
+
+
+def _pack(piece: object) -> bytes:
+    return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(piece), level=1))
+
+
+def save(baselines: Baselines, memory: object) -> Iterator[bytes]:
+    """The pieces, one at a time; `join` makes the state of them."""
+    parts = {name: _stored(book.stamp) for name, book in baselines.books.items()}
+    yield _pack(_Header(_stored(baselines.stamp), parts, msgspec.Raw(msgspec.msgpack.encode(memory))))
+    for name, book in baselines.books.items():
+        keys, values = iter(book.series), iter(book.series.values())
+        while page := list(islice(values, _SERIES_PER_PAGE)):
+            seen, sent = list(map(attrgetter("seen"), page)), list(map(attrgetter("sent"), page))
+            index = {stamp: number for number, stamp in enumerate({*seen, *sent})}
+            yield _pack(
+                _Page(
+                    name,
+                    list(islice(keys, _SERIES_PER_PAGE)),
+                    list(map(attrgetter("baseline"), page)),
+                    list(map(_stored, index)),
+                    list(map(index.__getitem__, seen)),
+                    list(map(index.__getitem__, sent)),
+                )
+            )
+
+
+def join(pieces: list[bytes]) -> bytes:
+    return msgspec.msgpack.encode([FORMAT_VERSION, *pieces])
+
+
+class Loader:
+    """Reads a state back. `baselines` and `memory` are whole once `steps` has run to its end."""
+
+    def __init__(self, state: bytes, memory_type: Any) -> None:
+        self._state = state
+        self._memory_type = memory_type
+        self._stamps: dict[tuple[str | None, int], Stamp] = {}
+        self.baselines = Baselines()
+        self.memory: Any = None
+
+    def steps(self) -> Iterator[None]:
+        try:
+            version, first, *pages = msgspec.msgpack.decode(self._state, type=list)
+            if version > FORMAT_VERSION:
+                raise NewerStateError(f"its state has format {version}, from a newer clustertap")
+            self._load_header(msgspec.msgpack.decode(cramjam.zstd.decompress(first), type=_Header))
+            for page in pages:
+                self._load_page(msgspec.msgpack.decode(cramjam.zstd.decompress(page), type=_Page))
+                yield
+        except (ValueError, TypeError, LookupError, msgspec.DecodeError, cramjam.DecompressionError) as error:
+            raise DamagedStateError(f"its stored state is damaged ({error})") from None
+
+    def _stamp(self, part: str | None, stored: _Stamp | None) -> Stamp | None:
+        """One object for one read, since the tracker compares stamps by identity."""
+        return stored and self._stamps.setdefault((part, stored.time), Stamp(*msgspec.structs.astuple(stored)))
+
+    def _load_header(self, header: _Header) -> None:
+        books = {name: Book(stamp=self._stamp(name, stamp)) for name, stamp in header.parts.items()}
+        self.baselines = Baselines(books, self._stamp(None, header.stamp))
+        if self._memory_type is not None:
+            self.memory = msgspec.msgpack.decode(header.memory, type=self._memory_type | None)
+
+    def _load_page(self, page: _Page) -> None:
+        stamps = [self._stamp(page.part, stamp) for stamp in page.stamps]
+        series = self.baselines.books[page.part].series
+        for key, baseline, seen, sent in zip(page.keys, page.baselines, page.seen, page.sent, strict=True):
+            series[key] = Tracked(UNRESOLVED, (), stamps[seen], baseline=baseline, sent=stamps[sent])

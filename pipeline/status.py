@@ -1,0 +1,41 @@
+"""How each target and sink is doing. The self metrics, the admin routes and `top` all read these."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class TargetStatus(Struct, kw_only=True):
+    name: str
+    source: str  # its type
+    up: bool | None = None  # None until its first poll has ended
+    error: str | None = None  # why the last poll failed
+    problems: dict[str, str] = {}  # what the last good poll could not read
+    last_poll: int | None = None  # Unix milliseconds
+    last_success: int | None = None
+    duration: float = 0.0  # of the last poll, in seconds
+    samples: int = 0  # in the last poll
+    polls: int = 0
+    errors: int = 0  # polls that failed, wholly or in part
+    missed: int = 0  # polls that never began, because an earlier one or the process was late
+
+
+class Drop(StrEnum):
+    FULL = "full"  # the queue was at its cap
+    REJECTED = "rejected"  # the far side will never take it
+    DAMAGED = "damaged"  # it could not be read back from the disk
+
+
+class SinkStatus(Struct, kw_only=True):
+    """Counts are of records. What was offered is always `delivered`, plus `dropped`, plus `backlog`."""
+
+    name: str
+    up: bool = True
+    error: str | None = None
+    durable: bool = False
+    delivered: int = 0
+    dropped: dict[Drop, int] = {}
+    errors: int = 0
+    backlog: int = 0
+    backlog_bytes: int = 0
+    backlog_age: float = 0.0  # of the oldest batch, in seconds

@@ -1,0 +1,258 @@
+"""Turns readings into samples. It is pure: no I/O, and all time comes with the reading.
+
+Invariants:
+- Each counter record's `since` is the `time` of the record before it, and `time` always rises.
+- Absence ends nothing and arrival begins nothing. A series keeps the stamp of its own last read, so a key that
+  skipped some polls, or a restart, is compared with what it last was and not with the previous poll.
+
+Most series stand still from one poll to the next. `_PartReader.read` handles those without a call, and lets them
+share points; all else goes the slow way, which would give the same result for them too.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from pipeline import counters
+from pipeline.baselines import IGNORED, UNRESOLVED, Baselines, Book, Tracked
+from pipeline.catalog import Kind, Metric, Window
+from pipeline.counters import Growth, Span
+from pipeline.errors import SourceError
+from pipeline.naming import Namer
+from pipeline.records import Batch, Number, Point, Stamp
+from pipeline.source import Part, Reading
+from pipeline.text import valid_text
+
+EXPIRY_SECONDS = 3600
+_STALE_AFTER_POLLS = 3.5
+_KEYS_PER_STEP = 4000  # a step of new keys, the slowest kind, takes some tens of milliseconds
+_NO_READING = object()
+
+
+class Policy(Struct, frozen=True):
+    interval: float
+    heartbeat: float | None = None
+    max_series: int = 2_000_000
+
+
+class Tracker:
+    def __init__(self, namer: Namer, policy: Policy, baselines: Baselines) -> None:
+        self._namer = namer
+        self._policy = policy
+        self._baselines = baselines
+        self.skipped: list[str] = []  # the keys whose value, in the last reading, was of no use
+
+    def track(self, reading: Reading[Any]) -> Iterator[Batch]:
+        """The reading's records, a step at a time, so that the caller can let other work run in between."""
+        if sum(len(part.values) for part in reading.parts) > self._policy.max_series:
+            raise SourceError(f"it has more series than max_series ({self._policy.max_series})")
+        self.skipped = []
+        books = self._baselines.books
+        for name in books.keys() & reading.ended:
+            books.pop(name).end()
+        last_poll = self._baselines.stamp
+        for part in reading.parts:
+            yield from self._track_part(part, books.setdefault(part.name, Book()), last_poll)
+        yield Batch(events=[named for named in map(self._namer.event, reading.events) if named])
+
+    def _track_part(self, part: Part, book: Book, last_poll: Stamp | None) -> Iterator[Batch]:
+        previous = book.stamp
+        stale_at = part.moment.steady + _STALE_AFTER_POLLS * self._policy.interval
+        age = previous.age + self._policy.interval if previous else 0.0
+        if previous and part.clock is not None and (part.clock, part.epoch) == (previous.clock, previous.epoch):
+            previous.stale_at, previous.age = stale_at, age
+            return
+        time = max(part.moment.wall, last_poll.time + 1) if last_poll else part.moment.wall
+        stamp = book.stamp = Stamp(time, part.moment, part.epoch, part.clock, age, stale_at)
+        if self._baselines.stamp is None or time > self._baselines.stamp.time:
+            self._baselines.stamp = stamp
+
+        reader = _PartReader(self._namer, self._policy, part, book, stamp, previous, previous or last_poll)
+        items = iter(part.values.items())
+        for _ in range(0, len(part.values), _KEYS_PER_STEP):
+            yield reader.read(islice(items, _KEYS_PER_STEP))
+        self.skipped += reader.skipped
+        if len(book.series) > len(part.values) - len(reader.skipped):
+            yield from self._end_absent(part, book, stamp)
+
+    def _end_absent(self, part: Part, book: Book, stamp: Stamp) -> Iterator[Batch]:
+        crowded = len(book.series) > self._policy.max_series
+        ended = []
+        items = iter(book.series.items())
+        for _ in range(0, len(book.series), _KEYS_PER_STEP):
+            ended += [
+                key
+                for key, series in islice(items, _KEYS_PER_STEP)
+                if series.seen is not stamp
+                and (
+                    crowded
+                    or series.seen is None
+                    or stamp.age - series.seen.age >= max(EXPIRY_SECONDS, 2 * self._policy.interval)
+                    or (part.gone is not None and key not in part.values and part.gone(key))
+                )
+            ]
+            yield Batch()
+        for key in ended:
+            book.series.pop(key).ended = True
+
+
+class _PartReader:
+    """One read of one part."""
+
+    def __init__(
+        self,
+        namer: Namer,
+        policy: Policy,
+        part: Part,
+        book: Book,
+        stamp: Stamp,
+        previous: Stamp | None,
+        born_after: Stamp | None,
+    ) -> None:
+        self._namer = namer
+        self._policy = policy
+        self._part = part
+        self._book = book
+        self._stamp = stamp
+        self._previous = previous
+        self._born_after = born_after
+        self._spans: dict[Stamp, Span] = {}
+        self._still_gauges: dict[Number, Point] = {}
+        self._still_counters: dict[Number, Point] = {}
+        self.skipped: list[str] = []
+
+    def read(self, items: Iterable[tuple[str, object]]) -> Batch:
+        """The hot path."""
+        batch = Batch()
+        add_series, add_point, known = batch.series.append, batch.points.append, self._book.series.get
+        stamp, time, heartbeat = self._stamp, self._stamp.time, self._policy.heartbeat
+        gauges, counts = self._still_gauges, self._still_counters
+        previous = self._previous if self._is_routine() else _NO_READING
+        since = self._previous.time if self._previous else None
+        for key, raw in items:
+            series = known(key)
+            if series is None or series.still != raw or series.seen is not previous or raw is None:
+                self._read_changed(key, raw, series, batch)
+            elif heartbeat:
+                self._read_under_heartbeat(series, heartbeat, batch)
+            else:
+                series.seen = stamp
+                value = series.value
+                if series.counts:
+                    point = counts.get(value) or counts.setdefault(value, Point(time, value, since, 0, 0.0))
+                else:
+                    point = gauges.get(value) or gauges.setdefault(value, Point(time, value))
+                add_series(series)
+                add_point(point)
+        return batch
+
+    def _is_routine(self) -> bool:
+        """Whether an unchanged reading surely means no growth and no flag."""
+        if self._previous is None or self._part.incomplete:
+            return False
+        span = self._span(self._previous)
+        return span.seconds > 0 and not span.restarted and not span.missed
+
+    def _read_under_heartbeat(self, series: Tracked, heartbeat: float, batch: Batch) -> None:
+        sent = series.sent = series.sent or series.seen
+        series.seen = self._stamp
+        if sent and self._stamp.age - sent.age > heartbeat - self._policy.interval / 2:
+            self._close_quiet_span(series, batch)
+
+    def _close_quiet_span(self, series: Tracked, batch: Batch) -> None:
+        sent, seen, series.sent = series.sent, series.seen, None
+        if sent and seen:
+            batch.series.append(series)
+            if series.counts:
+                batch.points.append(Point(seen.time, series.value, sent.time, 0, 0.0))
+            else:
+                batch.points.append(Point(seen.time, series.value))
+
+    def _read_changed(self, key: str, reported: object, series: Tracked | None, batch: Batch) -> None:
+        if series is None or series.metric is UNRESOLVED:
+            series = self._resolve(key, series)
+        if series.metric is IGNORED:
+            series.seen = self._stamp
+            return
+        raw = _number(reported)
+        if raw is None or (series.counts and raw < 0):
+            self.skipped.append(key)
+            return
+        value = _in_base_unit(series.metric, raw)
+        series.still = raw
+        if series.counts:
+            self._close_quiet_span(series, batch)
+            point = self._counter_point(key, raw, value, series)
+        else:
+            point = self._still_gauges.setdefault(value, Point(self._stamp.time, value))
+        series.value, series.seen, series.sent = value, self._stamp, None
+        batch.series.append(series)
+        batch.points.append(point)
+
+    def _resolve(self, key: str, restored: Tracked | None) -> Tracked:
+        series = restored or self._book.series.setdefault(key, Tracked(UNRESOLVED, ()))
+        series.metric, series.labels = self._namer.series(self._part.name, key) or (IGNORED, ())
+        series.counts = series.metric.kind is Kind.COUNTER
+        if not series.counts:
+            series.baseline = series.sent = None
+        elif series.baseline is not None:
+            series.value = _in_base_unit(series.metric, series.baseline)
+        return series
+
+    def _counter_point(self, key: str, raw: Number, value: Number, series: Tracked) -> Point:
+        falls = series.metric.falls
+        growth: Growth
+        if series.baseline is None or series.seen is None:
+            born = self._part.born
+            since = self._born_after if self._born_after and born and born(key) else None
+            growth = counters.first_sight(falls, raw, born=since is not None)
+        else:
+            since = series.seen
+            growth = counters.grow(falls, series.baseline, raw, self._span(since))
+        series.baseline = growth.baseline
+        if falls and (isinstance(falls, Window) or counters.SATURATED in growth.flags):
+            series.still = None
+        if since is None:
+            return Point(self._stamp.time, value, flags=growth.flags or None)
+
+        flags = growth.flags
+        if key in self._part.incomplete and counters.INCOMPLETE not in flags:
+            flags = (counters.INCOMPLETE, *flags)
+        delta = None if growth.delta is None else _in_base_unit(series.metric, growth.delta)
+        seconds = self._span(since).seconds
+        rate = delta / seconds if delta is not None and seconds > 0 else None
+        return Point(self._stamp.time, value, since.time, delta, rate, flags or None)
+
+    def _span(self, since: Stamp) -> Span:
+        if (span := self._spans.get(since)) is None:
+            now = self._stamp
+            restarted = now.epoch != since.epoch
+            if restarted or now.clock is None or since.clock is None:
+                seconds = now.moment.seconds_since(since.moment)
+            else:
+                seconds = now.clock - since.clock
+            missed = seconds > 1.5 * self._policy.interval
+            span = self._spans[since] = Span(seconds, restarted, self._part.cleared, missed)
+        return span
+
+
+def _number(reported: object) -> Number | None:
+    """A reading that arithmetic and storage can hold. A whole double is an integer to us."""
+    if type(reported) is int:
+        return reported if -(2**63) <= reported < 2**64 else _number(float(max(-1e100, min(reported, 1e100))))
+    if type(reported) is float and -1e100 < reported < 1e100:  # false for NaN too
+        return int(reported) if reported.is_integer() and abs(reported) <= 2**53 else reported
+    return None
+
+
+def _in_base_unit(metric: Metric, raw: Number) -> Number:
+    value = raw * metric.scale if metric.divisor == 1 else raw * metric.scale / metric.divisor
+    if isinstance(value, int):
+        return value if -(2**63) <= value < 2**63 else float(value)
+    return int(value) if value.is_integer() and abs(value) <= 2**53 else value
+
+
+def describe_skipped(keys: list[str]) -> str:
+    return f"skipped what is not a usable number, such as the value of {valid_text(min(keys))[:200]}"
