@@ -1,7 +1,7 @@
 """Writing to standard output without ever blocking the event loop.
 
 The descriptor is shared with the shell and often with stderr, so making it non-blocking would break their writes.
-The blocking writes go to a worker thread instead, which is a daemon: a stuck reader cannot hold up the exit.
+The blocking writes go to a daemon thread instead, so that a stuck reader cannot hold up the exit.
 """
 
 import os
@@ -9,10 +9,9 @@ import select
 import sys
 import threading
 
-import anyio
-
 from pipeline.errors import FatalError, ReaderGoneError, SinkError
 from pipeline.text import describe
+from pipeline.threads import in_daemon_thread
 
 
 class Output:
@@ -36,8 +35,7 @@ class Output:
     async def flush(self) -> None:
         """Wait until all is written, or raise `ReaderGoneError` or `SinkError`."""
         try:
-            # Its own limiter, so that it never waits behind threads that are stuck in a device.
-            await anyio.to_thread.run_sync(self._write_all, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1))
+            await in_daemon_thread(self._write_all)
         except ConnectionError:
             raise ReaderGoneError from None
         except OSError as error:
