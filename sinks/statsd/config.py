@@ -1,0 +1,65 @@
+"""The keys of `[[sinks.statsd]]`."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from msgspec import Meta
+
+from pipeline import ConfigError, SinkConfig, Size
+from pipeline.settings import Address
+
+Dialect = Literal["dogstatsd", "graphite", "influx", "plain"]
+
+# What a server reads at once: an Ethernet frame less the headers, and the usual buffer of a local agent.
+_PACKET_SIZES = {"udp": 1432, "unixgram": 8192, "tcp": 65507, "unix": 65507}
+_SMALLEST_PACKET, _LARGEST_PACKET = 512, 65507
+
+
+class Endpoint(str):
+    """`udp://host:port`, `tcp://host:port`, `unix:///path` or `unixgram:///path`."""
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        scheme, _, place = str(value).strip().rpartition("://")
+        scheme = scheme.lower() or "udp"
+        if scheme in ("udp", "tcp"):
+            address = Address.parse(place.rstrip("/"), default_port=8125)
+            if address.port == 0:
+                raise ValueError("nothing listens on port 0; StatsD's usual port is 8125")
+            return cls(f"{scheme}://{address}")
+        if scheme not in _PACKET_SIZES:
+            raise ValueError('write "host:port", or begin with udp://, tcp://, unix:// or unixgram://')
+        if not place.startswith("/") or "\0" in place:
+            raise ValueError(f'a socket needs its whole path, as in "{scheme}:///run/statsd.sock"')
+        return cls(f"{scheme}://{place}")
+
+    @property
+    def scheme(self) -> str:
+        return self.partition("://")[0]
+
+    @property
+    def place(self) -> str:
+        return self.partition("://")[2]
+
+
+class StatsdConfig(SinkConfig, frozen=True, kw_only=True):
+    address: Endpoint = Endpoint("udp://127.0.0.1:8125")
+    dialect: Dialect = "dogstatsd"
+    prefix: str = ""
+    max_packet_size: Size | None = None  # default: by the kind of socket
+    max_packets_per_second: Annotated[int, Meta(gt=0)] = 2000  # only UDP needs it: other sockets push back
+    detail: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"([\w-]+(\.|\Z))*", self.prefix, re.ASCII):
+            raise ConfigError("prefix", 'use words of letters, digits, _ and -, joined by dots, as in "prod.ams1"')
+        if not _SMALLEST_PACKET <= self.packet_size <= _LARGEST_PACKET:
+            raise ConfigError("max_packet_size", f"must be from {_SMALLEST_PACKET} to {_LARGEST_PACKET} bytes")
+
+    @property
+    def destination(self) -> str:
+        return self.address.removeprefix("udp://")
+
+    @property
+    def packet_size(self) -> int:
+        return _PACKET_SIZES[self.address.scheme] if self.max_packet_size is None else self.max_packet_size
