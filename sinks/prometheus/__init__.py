@@ -1,0 +1,63 @@
+"""A `/metrics` page for Prometheus to scrape."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
+from starlette.responses import StreamingResponse
+from starlette.routing import Route
+
+from pipeline import Batch, Sink, SinkConfig, SinkError, SinkPlugin, web
+from pipeline.errors import FatalError
+from pipeline.settings import Address
+from sinks.prometheus.registry import Registry
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+SWEEP_SECONDS = 30.0
+
+
+class PrometheusConfig(SinkConfig, frozen=True, kw_only=True):
+    listen: Address = Address("127.0.0.1:9464")
+    detail: bool = False
+
+    @property
+    def destination(self) -> str:
+        return self.listen
+
+
+class PrometheusSink(Sink):
+    takes_events = False
+
+    def __init__(self, config: PrometheusConfig) -> None:
+        self._listen = config.listen
+        self._registry = Registry()
+        self._sweep_at = 0.0
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        gzip = Middleware(GZipMiddleware, minimum_size=0, compresslevel=1)
+        async with web.serve(Starlette(routes=[Route("/metrics", self._scrape)], middleware=[gzip]), self._listen):
+            yield
+
+    async def write(self, batch: Batch) -> int:
+        if anyio.current_time() >= self._sweep_at:  # only writes add series, so this bounds memory with no scrapes
+            await self._registry.sweep()
+            self._sweep_at = anyio.current_time() + SWEEP_SECONDS
+        return self._registry.update(batch)
+
+    async def probe(self) -> str:
+        try:
+            web.listen(self._listen).close()
+        except FatalError as error:
+            raise SinkError(f"{error}; unless clustertap is running there already, change listen") from None
+        return f"can serve http://{self._listen}/metrics"
+
+    async def _scrape(self, request: Request) -> StreamingResponse:
+        return StreamingResponse(self._registry.render(), media_type=CONTENT_TYPE)
+
+
+PLUGIN = SinkPlugin(config=PrometheusConfig, build=PrometheusSink)

@@ -1,0 +1,26 @@
+"""Names and lines in Prometheus's text format."""
+
+import re
+from functools import lru_cache
+
+from pipeline import Kind, Metric, Series
+from pipeline.wire import series_key
+
+
+@lru_cache(maxsize=4096)
+def family_name(metric: Metric) -> str:
+    name = re.sub(r"\W|^(?=\d)", "_", metric.name, flags=re.ASCII)
+    return name.removesuffix("_total") + "_total" if metric.kind is Kind.COUNTER else name
+
+
+def header(metric: Metric) -> bytes:
+    """The HELP and TYPE lines. Prometheus reserves the label `quantile` for summaries, so a timer is called one."""
+    name = family_name(metric)
+    kind = "summary" if metric.kind is Kind.GAUGE and "quantile" in metric.labels else metric.kind
+    text = metric.help.replace("\\", r"\\").replace("\n", r"\n")
+    return f"# HELP {name} {text}\n# TYPE {name} {kind}\n".encode()
+
+
+def identity(series: Series) -> bytes:
+    """A sample's line up to its value. The key of a record escapes labels just as Prometheus does."""
+    return series_key(family_name(series.metric), series.labels).removesuffix("{}").encode()
