@@ -1,0 +1,129 @@
+"""The recent history of every series, and the choice of those that get a line on the screen.
+
+Bytes a second and calls a second do not compare, so one ranking would fill the screen with the fastest link.
+Series compete only within a lane, which is a system and a unit. Systems take turns, and so do the lanes of each.
+"""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from heapq import nlargest
+from itertools import islice, zip_longest
+from operator import attrgetter
+
+import anyio
+from msgspec import Struct
+
+from pipeline.catalog import Kind
+from pipeline.clock import steady_seconds
+from pipeline.counters import NEW
+from pipeline.records import Batch, Labels, Point, Series
+
+HISTORY = 24  # points
+FLAG_SECONDS = 20.0  # for which a flag stays in sight
+_SMOOTHING = 0.4  # the weight of the latest point in a score, so that rows do not jump about
+_ROWS_AT_ONCE = 10_000
+_FLAGGED, _QUIET = "flagged", "quiet"  # each system has these two lanes besides those of its units
+
+_Lane = tuple[str, str]
+
+
+class Row(Struct, eq=False, gc=False):
+    series: Series
+    system: str
+    counts: bool
+    point: Point
+    history: "array[float] | None" = None  # a counter's rates or a gauge's values; None until it first moves
+    score: float = 0.0  # a counter's recent rate, or how often a gauge has changed of late
+    flags: tuple[str, ...] = ()
+    flagged_from: float = 0.0
+    flagged_until: float = 0.0
+
+    def add(self, point: Point, now: float) -> None:
+        before, self.point = self.point, point
+        if point.flags:
+            if point.flags != self.flags:
+                self.flags, self.flagged_from = point.flags, now
+            self.flagged_until = now + FLAG_SECONDS
+        activity = point.rate if self.counts else point.value != before.value
+        if activity is None or not (activity or self.history):
+            return
+        if self.history is None:
+            earlier = before.rate if self.counts else before.value
+            self.history = array("d", [] if earlier is None or before is point else [earlier])
+        self.history.append(activity if self.counts else point.value)
+        del self.history[:-HISTORY]
+        self.score += _SMOOTHING * (activity - self.score)
+
+    def lane(self) -> str:
+        if self.flags and self.flags != (NEW,):  # births are routine, and would bury the wraps and resets
+            return _FLAGGED
+        if self.counts and self.history and any(self.history) and self.system != "clustertap":
+            return self.series.metric.unit
+        return _QUIET
+
+
+class Board:
+    def __init__(self) -> None:
+        self._rows: dict[Series, Row] = {}
+        self._first_values: dict[tuple[str, str], str] = {}  # by system and label name
+        self._varying: set[tuple[str, str]] = set()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def update(self, batch: Batch) -> None:
+        now, known = steady_seconds(), self._rows.get
+        for series, point in batch.samples():
+            (known(series) or self._new_row(series, point)).add(point, now)
+
+    def telling_labels(self, row: Row) -> Labels:
+        """Without those, such as `host`, that every series of the system has alike."""
+        own = row.series.metric.labels
+        return tuple(pair for pair in row.series.labels if pair[0] in own or (row.system, pair[0]) in self._varying)
+
+    async def busiest(self, count: int) -> list[Row]:
+        """Moving counters and flags, by system and unit; then gauges and idle counters, if there is room."""
+        now = steady_seconds()
+        lanes: defaultdict[_Lane, list[Row]] = defaultdict(list)
+        rows = list(self._rows.values())
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            for row in rows[start : start + _ROWS_AT_ONCE]:
+                series = row.series
+                if series.ended:
+                    del self._rows[series]
+                elif series.seen and now <= series.seen.stale_at:
+                    if row.flags and now > row.flagged_until:
+                        row.flags = ()
+                    lanes[row.system, row.lane()].append(row)
+            for lane, rivals in lanes.items():
+                lanes[lane] = nlargest(count, rivals, key=_by_flag if lane[1] == _FLAGGED else _by_score)
+            await anyio.lowlevel.checkpoint()
+        quiet = {lane: lanes.pop(lane) for lane in list(lanes) if lane[1] == _QUIET}
+        chosen = _take_turns(lanes, count)
+        return chosen + _take_turns(quiet, count - len(chosen))
+
+    def _new_row(self, series: Series, point: Point) -> Row:
+        system = series.metric.name.partition(".")[0]
+        for label, value in series.labels:
+            if self._first_values.setdefault((system, label), value) != value:
+                self._varying.add((system, label))
+        row = self._rows[series] = Row(series, system, series.metric.kind is Kind.COUNTER, point)
+        return row
+
+
+_by_score = attrgetter("score")
+_by_flag = attrgetter("flagged_from", "score")
+
+
+def _interleave(queues: Iterable[Iterable[Row]]) -> Iterator[Row]:
+    return (row for turn in zip_longest(*queues) for row in turn if row)
+
+
+def _take_turns(lanes: dict[_Lane, list[Row]], count: int) -> list[Row]:
+    """A fair choice from ranked lanes, with each lane's rows together."""
+    systems: defaultdict[str, list[list[Row]]] = defaultdict(list)
+    for system, unit in sorted(lanes, key=lambda lane: (lane[0], lane[1] != _FLAGGED, not lane[1], lane[1])):
+        systems[system].append(lanes[system, unit])
+    chosen = set(islice(_interleave(map(_interleave, systems.values())), count))
+    return [row for own in systems.values() for lane in own for row in lane if row in chosen]

@@ -1,0 +1,141 @@
+"""Lays out one frame. All text is `Text`, never a string, so that rich reads no markup in what a cluster sent."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+from rich.table import Table
+from rich.text import Text
+
+from pipeline import display
+from pipeline.clock import Moment
+from pipeline.counters import NEW
+from pipeline.records import Event, Labels
+from pipeline.status import TargetStatus
+from pipeline.text import printable
+from pipeline.top.board import HISTORY, Row
+
+_BARS = "▁▂▃▄▅▆▇█"
+_COLOURS = ("cyan", "green", "magenta", "blue", "bright_cyan", "bright_green", "bright_magenta")
+_NUMBER_WIDTH = 11
+_WIDE = 110  # columns from which there is room for a counter's value too
+_TROUBLE_LINES = 3
+
+
+def _line(*parts: str | Text | tuple[str, str]) -> Text:
+    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+
+
+def heading(targets: Sequence[TargetStatus], series: int, width: int) -> list[Text]:
+    """A summary, a line of the targets that are well, and a line each for the first few that are not."""
+    up = sum(target.up is True for target in targets)
+    troubled = sorted((target for target in targets if target.up is False or target.problems), key=lambda t: bool(t.up))
+    summary = _line(
+        ("clustertap top", "bold"),
+        f"  {display.clock_time(Moment.now().wall)}  ",
+        (f"{up:,} of {len(targets):,} targets up", "green" if up == len(targets) else "bold yellow"),
+        f"  {series:,} series",
+    )
+    if len(troubled) > _TROUBLE_LINES:
+        summary.append(f"  {len(troubled):,} in trouble", "bold red")
+    well = [target for target in targets if target.up is not False and not target.problems]
+    return [summary, _well_targets(well, width), *map(_troubled_target, troubled[:_TROUBLE_LINES])]
+
+
+def _well_targets(targets: Sequence[TargetStatus], width: int) -> Text:
+    """Each with the time its last poll took; where they do not fit, each source with its slowest."""
+    groups = {target.name: [target] for target in targets}
+    if sum(len(name) + 12 for name in groups) > width:
+        groups = {}
+        for target in targets:
+            groups.setdefault(target.source, []).append(target)
+    line = _line()
+    for name, members in groups.items():
+        polled = [target.duration for target in members if target.up]
+        line.append("● ", "green" if polled else "dim")
+        line.append(printable(name) + (f" x{len(members)}" if len(members) > 1 else ""))
+        line.append(f" {display.human_value(round(max(polled), 4), 'seconds') if polled else 'waiting'}  ", "dim")
+    line.rstrip()
+    return line
+
+
+def _troubled_target(target: TargetStatus) -> Text:
+    if target.up is False:
+        return _line((f"✕ {printable(target.name)} ", "bold red"), (printable(target.error or "down"), "red"))
+    subject, problem = next(iter(target.problems.items()))
+    return _line((f"! {printable(target.name)} ", "bold yellow"), (printable(f"{subject}: {problem}"), "yellow"))
+
+
+def table(rows: Sequence[tuple[Row, Labels]], width: int) -> Table:
+    """One line for the header, and one for each row with the labels given."""
+    trend_width = max(6, min(HISTORY, (width - 48) // 5))
+    numbers = ["NOW", "TOTAL"] if width >= _WIDE else ["NOW"]
+    text_width = width - trend_width - len(numbers) * (_NUMBER_WIDTH + 1) - 2
+    longest = max((cell_len(row.series.metric.name) for row, _ in rows), default=20)
+    name_width = max(1, min(longest, text_width * 3 // 5))
+    labels_width = max(1, text_width - name_width)
+
+    grid = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="reverse")
+    for title, cells in (("METRIC", name_width), ("LABELS", labels_width), ("TREND", trend_width)):
+        grid.add_column(title, width=cells, no_wrap=True)
+    for title in numbers:
+        grid.add_column(title, width=_NUMBER_WIDTH, no_wrap=True, justify="right")
+    for row, labels in rows:
+        colour = _COLOURS[sum(row.system.encode()) % len(_COLOURS)]
+        name = Text(_shorten(printable(row.series.metric.name), name_width))
+        name.stylize(colour, 0, len(row.system))
+        trend = Text(sparkline((row.history or [])[-trend_width:]).rjust(trend_width), colour)
+        grid.add_row(name, _flags_and_labels(row, labels, labels_width), trend, *_numbers(row)[: len(numbers)])
+    return grid
+
+
+def _numbers(row: Row) -> list[Text]:
+    """A counter's rate and its value, or a gauge's value."""
+    unit, point = row.series.metric.unit, row.point
+    value = display.human_value(point.value, unit)
+    if not row.counts:
+        return [Text(value), Text()]
+    rate = Text("-", "dim") if point.rate is None else Text(display.human_rate(point.rate, unit), "bold")
+    return [rate, Text(value, "dim")]
+
+
+def _flags_and_labels(row: Row, labels: Labels, width: int) -> Text:
+    cell = Text()
+    for flag in row.flags:
+        cell.append(flag, "green" if flag == NEW else "bold black on yellow").append(" ")
+    width -= cell.cell_len
+    in_full = display.pairs_text(labels)
+    return cell.append(in_full if cell_len(in_full) <= width else _values_within(labels, width))
+
+
+def _values_within(labels: Labels, width: int) -> str:
+    """Only the values, with the longest cut first."""
+    values = [printable(value) for _, value in labels]
+    lengths = [cell_len(value) for value in values]
+    limit = width
+    while limit > 3 and sum(min(length, limit) + 1 for length in lengths) - 1 > width:
+        limit -= 1
+    return " ".join(_shorten(value, limit) for value in values)
+
+
+def _shorten(text: str, width: int) -> str:
+    """Cuts the middle out, since names and ids tend to differ at the end."""
+    if cell_len(text) <= width:
+        return text
+    tail = max(0, width) // 2
+    return f"{set_cell_size(text, max(0, width - tail - 1))}…{set_cell_size(text[::-1], tail)[::-1]}"
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """Scaled from 0, so that a steady rate looks steady."""
+    low, high = min([0, *values]), max([0, *values])
+    return "".join(_BARS[round((value - low) / (high - low or 1) * (len(_BARS) - 1))] for value in values)
+
+
+def event_lines(events: Sequence[Event], width: int) -> list[Text]:
+    """A rule, and a line for each event."""
+    lines = [_line(("─" * width, "dim"))] if events else []
+    for event in events:
+        when, details = display.clock_time(event.time), display.pairs_text(event.attributes.items())
+        name, entity = printable(event.type.name), printable(event.entity)
+        lines.append(_line((when, "dim"), " ", (name, "yellow"), f" {entity} ", (details, "dim")))
+    return lines
