@@ -22,6 +22,8 @@ class Endpoint(str):
     def parse(cls, value: object) -> Self:
         scheme, _, place = str(value).strip().rpartition("://")
         scheme = scheme.lower() or "udp"
+        if scheme == "udp" and place.startswith("/"):
+            raise ValueError(f'write "unix://{place}" for a stream socket, or "unixgram://{place}" for datagrams')
         if scheme in ("udp", "tcp"):
             address = Address.parse(place.rstrip("/"), default_port=8125)
             if address.port == 0:
