@@ -42,6 +42,12 @@ class HttpConfig(SourceConfig, frozen=True, kw_only=True):
         """Each server once, ending in `/`, and keeping any path prefix that a gateway needs."""
         return list(dict.fromkeys(self.base_url(url, "urls") for url in self.urls))
 
+    def require_distinct_instances(self) -> None:
+        """For sources with a target per server, which is known by its host and port alone."""
+        instances = [instance(url) for url in self.base_urls()]
+        if repeated := sorted({name for name in instances if instances.count(name) > 1}):
+            raise ConfigError("urls", f"two of them are at {repeated[0]}; give each a table with its own cluster")
+
     def base_url(self, text: str, key: str, default_port: int | None = None) -> httpx.URL:
         text = text.strip()
         if "@" in text:
@@ -73,6 +79,11 @@ def instance(url: httpx.URL) -> str:
     return f"{host}:{url.port or (443 if url.scheme == 'https' else 80)}"
 
 
+def shown(url: httpx.URL) -> str:
+    """A URL as a message may give it."""
+    return str(url.copy_with(query=None, userinfo=b""))
+
+
 class StatusError(SourceError):
     """The server answered, but not with 200."""
 
@@ -80,16 +91,25 @@ class StatusError(SourceError):
         self.status = response.status_code
         self.headers = response.headers
         self.body = body
-        super().__init__(f"{_shown(url)} answered {self.status} {printable(valid_text(response.reason_phrase))}")
+        super().__init__(f"{shown(url)} answered {self.status} {printable(valid_text(response.reason_phrase))}")
 
 
 class Client:
     """Connections for one target. One httpx client for many targets costs time that grows with their square."""
 
     def __init__(
-        self, config: HttpConfig, *, auth: httpx.Auth | None = None, peers: Collection[httpx.URL] = ()
+        self,
+        config: HttpConfig,
+        *,
+        auth: httpx.Auth | None = None,
+        peers: Collection[httpx.URL] = (),
+        visit_strangers: bool = False,
     ) -> None:
-        """Redirects are followed to `peers` alone, as the credentials go along."""
+        """Credentials go along with a redirect, so one is followed to `peers` alone.
+
+        With `visit_strangers` it is followed to any server by the same scheme, as long as there are no credentials.
+        """
+        self._visit_strangers = visit_strangers
         self._config = config
         self._auth = auth
         self._peers = {(peer.scheme, instance(peer)) for peer in peers}
@@ -104,7 +124,7 @@ class Client:
             if not response.has_redirect_location:
                 raise StatusError(url, response, bytes(body[:4096]))
             url = self._redirected(url, response.headers["location"])
-        raise SourceError(f"{_shown(url)} redirects in a circle")
+        raise SourceError(f"{shown(url)} redirects in a circle")
 
     async def aclose(self) -> None:
         client, self._client = self._client, None
@@ -113,10 +133,18 @@ class Client:
 
     def _redirected(self, url: httpx.URL, location: str) -> httpx.URL:
         destination = url.join(location)
+        if self._visit_strangers and destination.scheme == url.scheme and not (self._auth or self._headers()):
+            return destination
         if (destination.scheme, instance(destination)) not in self._peers | {(url.scheme, instance(url))}:
             origin = f"{destination.scheme}://{instance(destination)}"
-            raise SourceError(f"{_shown(url)} redirects to {origin}, which is not followed; add it to urls")
+            raise SourceError(f"{shown(url)} redirects to {origin}, which is not followed; add it to urls")
         return destination
+
+    def _headers(self) -> dict[str, str]:
+        try:
+            return self._config.headers()
+        except ConfigError as error:
+            raise SourceError(f"no credentials: {error}") from None
 
     def _open(self, url: httpx.URL) -> httpx.AsyncClient:
         if self._client is None:
@@ -134,16 +162,16 @@ class Client:
     async def _request(self, url: httpx.URL, *, retry: bool = True) -> tuple[httpx.Response, bytearray]:
         reused = self._client is not None
         try:
-            async with self._open(url).stream("GET", url, headers=self._config.headers()) as response:
+            async with self._open(url).stream("GET", url, headers=self._headers()) as response:
                 return response, await self._read(url, response)
         except httpx.LocalProtocolError:  # its text would quote the header
             raise SourceError("a credential holds a character that HTTP does not allow") from None
         except (httpx.ReadError, httpx.RemoteProtocolError) as error:
             if reused and retry:  # the server may have closed an idle connection just as we used it
                 return await self._request(url, retry=False)
-            raise SourceError(f"{_shown(url)}: {_cause(error)}") from None
+            raise SourceError(f"{shown(url)}: {_cause(error)}") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error, UnicodeError, ConfigError) as error:
-            raise SourceError(f"{_shown(url)}: {_cause(error)}") from None
+            raise SourceError(f"{shown(url)}: {_cause(error)}") from None
 
     async def _read(self, url: httpx.URL, response: httpx.Response) -> bytearray:
         """Inflate here and not in httpx, since one network read of gzip can come out as a hundred megabytes."""
@@ -158,7 +186,7 @@ class Client:
                     break
             else:
                 return body
-        raise SourceError(f"{_shown(url)}: the reply is larger than max_reply_size ({limit})")
+        raise SourceError(f"{shown(url)}: the reply is larger than max_reply_size ({limit})")
 
 
 @cache
@@ -170,10 +198,6 @@ def _tls_context(config: TlsConfig) -> ssl.SSLContext:
 def _unused_tls_context() -> ssl.SSLContext:
     """httpx would load the system's certificates even for plain HTTP. This context trusts no one."""
     return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
-def _shown(url: httpx.URL) -> str:
-    return str(url.copy_with(query=None, userinfo=b""))
 
 
 _TLS_CURES: Mapping[str, str] = {

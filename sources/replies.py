@@ -20,8 +20,8 @@ _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _ODD_NUMBER = r"[-+]?(?:NaN|nan|Infinity|inf)|-?\d++(?:\.\d++)?[eE][-+]?\d++|-?\d{19,}+(?:\.\d++)?"
 _PLAIN_NUMBER = r"-?\d{1,18}+(?:\.\d++)?+(?![\deE])"
 # Each match skips all that is surely sound, so the Python callback runs only for suspects.
-_UP_TO_ODD_NUMBER = re.compile(rf'((?:[^"\dNnIi+-]++|{_STRING}|{_PLAIN_NUMBER}|null)*+)(?:({_ODD_NUMBER})|.*)', re.S)
-_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|u(d[89a-f][0-9a-f]{2}))", re.I)
+_UP_TO_ODD_NUMBER = re.compile(rf'(?s)((?:[^"\dNnIi+-]++|{_STRING}|{_PLAIN_NUMBER}|null)*+)(?:({_ODD_NUMBER})|.*)')
+_ESCAPE = re.compile(r"\\(?:\\|ud[89ab]..\\ud[c-f]..|u(d[89a-f][0-9a-f]{2}))", re.IGNORECASE)
 
 
 def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T], origin: str) -> T:

@@ -1,0 +1,18 @@
+"""Mesos masters and agents, read from `/metrics/snapshot`."""
+
+from pipeline import Context, Source, SourcePlugin
+from sources.mesos import catalog
+from sources.mesos.config import MesosConfig
+from sources.mesos.discovery import DiscoveringSource
+from sources.mesos.target import MesosTarget
+from sources.snapshot import TARGET_LABELS
+
+
+def _build(config: MesosConfig, context: Context) -> Source:
+    targets = [MesosTarget(config, context, url) for url in config.base_urls()]
+    return DiscoveringSource(targets, config, context) if config.discover_agents else Source(targets)
+
+
+PLUGIN = SourcePlugin(
+    config=MesosConfig, build=_build, metrics=catalog.METRICS, events=[catalog.LEADER_CHANGED], labels=TARGET_LABELS
+)

@@ -1,0 +1,104 @@
+"""Finds the agents through the leader's `/master/slaves`."""
+
+import re
+from collections.abc import Sequence
+
+import anyio
+import httpx
+import msgspec
+from msgspec import Struct
+
+from pipeline import Context, Source, SourceError
+from sources.http import Client, instance, shown
+from sources.mesos.config import MesosConfig
+from sources.mesos.target import MesosTarget
+from sources.replies import decode
+
+GONE_AFTER_LISTINGS = 3
+_PID = re.compile(r"[^@]*@\[?([\da-fA-F.:]+)\]?:(\d{1,5})")
+
+
+class _Listed(Struct):
+    id: object = None
+    hostname: object = None
+    pid: object = None  # `slave(1)@10.0.0.7:5051`
+
+
+class _Listing(Struct):
+    slaves: list[_Listed]
+    recovered_slaves: list[_Listed] = []  # known from before a failover, and not yet back
+
+
+class _Agent(Struct):
+    id: object
+    target: MesosTarget
+    misses: int = 0
+
+
+_DECODER = msgspec.json.Decoder(_Listing)
+
+
+class DiscoveringSource(Source):
+    def __init__(self, targets: Sequence[MesosTarget], config: MesosConfig, context: Context) -> None:
+        super().__init__(targets)
+        self.discovery_interval = config.discovery_interval or 3 * context.interval
+        self._config = config
+        self._context = context
+        self._masters = config.base_urls()  # the one that last answered comes first
+        self._configured = {instance(url) for url in self._masters}
+        self._client = Client(config, peers=self._masters, visit_strangers=True)
+        self._agents: dict[str, _Agent] = {}
+
+    async def discover(self) -> Sequence[MesosTarget]:
+        listing = await self._ask_masters()
+        awaited = {listed.id for listed in listing.recovered_slaves if isinstance(listed.id, str)}
+        for agent in self._agents.values():
+            agent.misses = 0 if isinstance(agent.id, str) and agent.id in awaited else agent.misses + 1
+        for index, listed in enumerate(listing.slaves):
+            self._admit(listed)
+            if index % 100 == 0:
+                await anyio.lowlevel.checkpoint()
+        self._agents = {address: agent for address, agent in self._agents.items() if agent.misses < GONE_AFTER_LISTINGS}
+        return [agent.target for agent in self._agents.values()]
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    async def _ask_masters(self) -> _Listing:
+        """A standby redirects to the leader, or answers 503 while there is none."""
+        failures = []
+        for master in self._masters:
+            url = master.join("master/slaves")
+            try:
+                with anyio.fail_after(self._context.timeout / len(self._masters)):
+                    body = await self._client.get(url)
+                listing = decode(body, _DECODER, shown(url))
+            except TimeoutError:
+                failures.append(f"{shown(url)} did not answer within its share of timeout")
+            except SourceError as error:
+                failures.append(str(error))
+            else:
+                self._masters.sort(key=lambda other: other is not master)
+                return listing
+        raise SourceError(f"no master lists the agents: {'; '.join(sorted(failures))}")
+
+    def _admit(self, listed: _Listed) -> None:
+        pid = _PID.fullmatch(str(listed.pid))
+        if pid is None or not 0 < int(pid[2]) < 2**16:
+            return
+        scheme = self._masters[0].scheme
+        by_ip = f"[{pid[1]}]:{pid[2]}" if ":" in pid[1] else f"{pid[1]}:{pid[2]}"
+        named = isinstance(listed.hostname, str) and re.fullmatch(r"[\w.-]+", listed.hostname, re.ASCII)
+        by_name = f"{listed.hostname}:{pid[2]}".lower() if named else by_ip
+        if by_ip in self._configured or by_name in self._configured:
+            return
+        preference = self._config.agent_address or ("hostname" if scheme == "https" else "ip")
+        address = by_name if preference == "hostname" else by_ip
+        if known := self._agents.get(address):
+            known.id, known.misses = listed.id, 0
+            return
+        try:
+            url = httpx.URL(f"{scheme}://{address}/")
+        except httpx.InvalidURL:
+            return
+        self._agents[address] = _Agent(listed.id, MesosTarget(self._config, self._context, url))

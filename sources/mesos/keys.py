@@ -1,0 +1,58 @@
+"""From a raw key to its metric and labels."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from urllib.parse import unquote_to_bytes
+
+from pipeline import Metric, uncatalogued
+from pipeline.text import valid_text
+from sources.keytable import Row
+from sources.mesos.catalog import AGENT, BY_ID, BY_NAME, CLUSTER, FRAMEWORK_KEYS, FRAMEWORK_PREFIX, MASTER
+
+Resolved = tuple[Metric, Mapping[str, str]]
+
+
+def split_framework_key(key: str) -> tuple[str, str] | None:
+    """`master/frameworks/<name>/<id>/` and the rest. The name is percent-encoded, so it holds no slash."""
+    if not key.startswith(FRAMEWORK_PREFIX):
+        return None
+    parts = key.split("/", 4)
+    return (key[: len(key) - len(parts[4])], parts[4]) if len(parts) == 5 else None
+
+
+def decode_name(encoded: str) -> str:
+    return valid_text(unquote_to_bytes(encoded))
+
+
+@lru_cache(maxsize=256)  # a framework's keys come one after another
+def framework_labels(prefix: str) -> Mapping[str, str]:
+    _, _, name, framework_id, _ = prefix.split("/")
+    return {"framework": decode_name(name), "framework_id": framework_id}
+
+
+@lru_cache(maxsize=4096)
+def framework_row(rest: str) -> Row | None:
+    return FRAMEWORK_KEYS.find(rest)
+
+
+def resolve_cluster_key(key: str) -> Resolved:
+    split = split_framework_key(key)
+    if split is None:
+        return CLUSTER.find(key) or uncatalogued("mesos", key)
+    prefix, rest = split
+    if row := framework_row(rest):
+        return BY_ID[row.metric.name], {**framework_labels(prefix), **row.labels}
+    metric, labels = uncatalogued("mesos", FRAMEWORK_PREFIX + rest)
+    return metric, {**framework_labels(prefix), **labels}
+
+
+def resolve_group_key(key: str) -> Resolved | None:
+    """A key of the roll-up: `<encoded name>/<rest>`."""
+    name, _, rest = key.partition("/")
+    row = framework_row(rest)
+    return (BY_NAME[row.metric.name], {"framework": decode_name(name), **row.labels}) if row else None
+
+
+@lru_cache(maxsize=1024)  # every agent has the same keys
+def resolve_process_key(key: str) -> Resolved:
+    return MASTER.find(key) or AGENT.find(key) or uncatalogued("mesos", key)

@@ -1,0 +1,123 @@
+"""Sums the frameworks of one name, so that a stream of short-lived ones makes a few lasting series.
+
+Adding up their values would not do: the sum falls when a framework leaves the reply. So each counter here is a running
+sum of its members' growth, from 0 when the name was first seen or the leader's term began.
+"""
+
+import sys
+from collections import defaultdict
+from itertools import islice
+from urllib.parse import quote
+
+import anyio.lowlevel
+from msgspec import Struct
+
+from pipeline import Kind
+from sources.mesos.keys import framework_labels, framework_row, split_framework_key
+from sources.mesos.roster import Roster
+from sources.snapshot import Snapshot, amount
+
+Counts = dict[str, float]  # by what follows the framework's prefix in a key
+
+_KEYS_PER_STEP = 10_000
+_FRAMEWORKS_PER_STEP = 200
+
+
+class Member(Struct, frozen=True, array_like=True):
+    group: str
+    subscribed: bool
+    counts: Counts
+
+
+class Rollup(Struct, frozen=True):
+    members: dict[str, Member] = {}  # by prefix
+    sums: dict[str, Counts] = {}  # by group: the name, percent-encoded
+
+
+class Summary(Struct):
+    """One reply, rolled up. Its keys are `<group>/<rest>`."""
+
+    before: Rollup
+    rollup: Rollup
+    values: Snapshot = {}
+    incomplete: set[str] = set()
+
+    def is_born(self, key: str) -> bool:
+        group, _, rest = key.partition("/")
+        return rest not in self.before.sums.get(group, ())
+
+    def is_gone(self, key: str) -> bool:
+        return key.partition("/")[0] not in self.rollup.sums
+
+
+async def separate(values: Snapshot) -> tuple[Snapshot, dict[str, Snapshot]]:
+    """The keys that belong to no framework, and those of each framework by its prefix."""
+    others: Snapshot = {}
+    frameworks: dict[str, Snapshot] = defaultdict(dict)
+    items = iter(values.items())
+    for _ in range(0, len(values), _KEYS_PER_STEP):
+        for key, value in islice(items, _KEYS_PER_STEP):
+            if split := split_framework_key(key):
+                frameworks[split[0]][sys.intern(split[1])] = value
+            else:
+                others[key] = value
+        await anyio.lowlevel.checkpoint()
+    return others, frameworks
+
+
+async def roll_up(before: Rollup, frameworks: dict[str, Snapshot], old_roster: Roster, new_roster: Roster) -> Summary:
+    summary = Summary(before, Rollup())
+    members, sums = summary.rollup.members, summary.rollup.sums
+    absent = {prefix: member for prefix, member in before.members.items() if prefix not in frameworks}
+    members.update((prefix, member) for prefix, member in absent.items() if new_roster.holds(prefix))
+
+    for index, (prefix, values) in enumerate(frameworks.items()):
+        member = before.members.get(prefix) or Member(_group_of(prefix), True, {})
+        if member.group not in sums:
+            sums[member.group] = dict(before.sums.get(member.group, {}))
+        members[prefix] = _add_member(summary, member, values, born=old_roster.is_born(prefix))
+        if index % _FRAMEWORKS_PER_STEP == 0:
+            await anyio.lowlevel.checkpoint()
+
+    for group in {_group_of(owner) for owner in new_roster.absent if split_framework_key(owner)}:
+        sums.setdefault(group, before.sums.get(group, {}))
+    for member in absent.values():
+        if member.subscribed:  # it was still at work when last seen
+            summary.incomplete.update(f"{member.group}/{rest}" for rest in member.counts)
+    for index, (group, counts) in enumerate(sums.items()):
+        summary.values.update((f"{group}/{rest}", total) for rest, total in counts.items())
+        if index % _FRAMEWORKS_PER_STEP == 0:
+            await anyio.lowlevel.checkpoint()
+    return summary
+
+
+def _group_of(prefix: str) -> str:
+    """Names that give the same label are one group, however they were encoded."""
+    return quote(framework_labels(prefix)["framework"], safe="")
+
+
+def _add_member(summary: Summary, member: Member, values: Snapshot, *, born: bool) -> Member:
+    sums, counts = summary.rollup.sums[member.group], dict(member.counts)
+    for rest, reported in values.items():
+        row, value = framework_row(rest), amount(reported)
+        if row is None:
+            continue
+        if row.metric.kind is Kind.GAUGE:
+            key = f"{member.group}/{rest}"
+            so_far = amount(summary.values.get(key, 0))
+            summary.values[key] = None if value is None or so_far is None else so_far + value
+            continue
+        growth, exact = _growth(counts.get(rest, 0 if born else None), value)
+        sums[rest] = sums.get(rest, 0) + growth
+        if not exact:
+            summary.incomplete.add(f"{member.group}/{rest}")
+        if value is not None:
+            counts[rest] = value
+    return Member(member.group, values.get("subscribed") != 0, counts)
+
+
+def _growth(before: float | None, now: float | None) -> tuple[float, bool]:
+    """How much a member's counter grew at least, and whether that is exact."""
+    if before is None or now is None:
+        return 0, now == 0
+    return (now - before, True) if now >= before else (now, False)

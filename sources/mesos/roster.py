@@ -1,0 +1,84 @@
+"""Tells which of the leader's keys were born since the last poll, and which have ended.
+
+Three things come and go, and each owns some keys: a framework, a principal's counter, and the counter of a task's
+reason, which appears at its first increment. All other keys exist from the start, whatever one reply shows.
+"""
+
+from itertools import islice
+
+import anyio.lowlevel
+from msgspec import Struct
+
+from sources.mesos.keys import split_framework_key
+from sources.snapshot import Snapshot
+
+GONE_AFTER_REPLIES = 5
+_REASON_PREFIX = "master/task_"
+_KEYS_PER_STEP = 20_000
+
+
+def owner_of(key: str) -> str | None:
+    if split := split_framework_key(key):
+        return split[0]
+    return key if key.startswith(("frameworks/", _REASON_PREFIX)) else None
+
+
+class Roster(Struct, frozen=True):
+    counted: frozenset[str] = frozenset()  # the owners that this term's replies have shown
+    absent: dict[str, int] = {}  # owners, also of earlier terms, by how many replies in a row have lacked them
+    from_zero: bool = False  # the term began since the leader's figures were last read
+    trusted: bool = False  # a whole reply was seen, so an owner that is not counted did not exist
+
+    def new_term(self) -> "Roster":
+        """A leader counts from 0, and its frameworks keep their ids but come back one by one."""
+        return Roster(absent=dict.fromkeys(self.counted, 0) | self.absent, from_zero=True, trusted=True)
+
+    def after(self, present: frozenset[str], *, whole_reply: bool) -> "Roster":
+        misses = {owner: self.absent.get(owner, 0) + 1 for owner in self.counted.union(self.absent) - present}
+        absent = {owner: count for owner, count in misses.items() if count < GONE_AFTER_REPLIES}
+        return Roster(present | self.counted.intersection(absent), absent, trusted=self.trusted or whole_reply)
+
+    def holds(self, owner: str) -> bool:
+        return owner in self.counted or owner in self.absent
+
+    def is_born(self, key: str) -> bool:
+        """Ask the roster from before the reply."""
+        owner = owner_of(key)
+        return self.from_zero or (self.trusted and owner is not None and owner not in self.counted)
+
+    def is_gone(self, key: str) -> bool:
+        """Ask the roster from after the reply. Reasons are few and come back in a later term, so they never end."""
+        owner = owner_of(key)
+        return owner is not None and not self.holds(owner) and not owner.startswith(_REASON_PREFIX)
+
+
+class OwnerFinder:
+    """Lists the owners in a reply, and looks at no key if they are the same keys as last time."""
+
+    def __init__(self) -> None:
+        self._fingerprint: int | None = None
+        self._owners: frozenset[str] = frozenset()
+
+    async def find(self, values: Snapshot) -> frozenset[str]:
+        keys = iter(values)
+        steps = range(0, len(values), _KEYS_PER_STEP)
+        fingerprint = 0
+        for _ in steps:
+            fingerprint = hash((fingerprint, tuple(islice(keys, _KEYS_PER_STEP))))
+            await anyio.lowlevel.checkpoint()
+        if fingerprint != self._fingerprint:
+            self._owners, self._fingerprint = await _scan(values), fingerprint
+        return self._owners
+
+
+async def _scan(values: Snapshot) -> frozenset[str]:
+    owners = set()
+    framework: str | tuple[()] = ()  # the latest one; Mesos sorts its keys, so the next key is nearly always its too
+    keys = iter(values)
+    for _ in range(0, len(values), _KEYS_PER_STEP):
+        for key in islice(keys, _KEYS_PER_STEP):
+            if not key.startswith(framework) and (owner := owner_of(key)):
+                owners.add(owner)
+                framework = owner if owner.endswith("/") else ()
+        await anyio.lowlevel.checkpoint()
+    return frozenset(owners)

@@ -1,0 +1,128 @@
+"""Simulated master and agent processes: what they serve, and what they know of their counters' true growth."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+
+from pipeline.clock import steady_seconds
+from sources.mesos.simulated_keys import AGENT_KEYS, MASTER_KEYS
+from sources.snapshot_server import Server
+
+AGENT_SIZE = {"cpus": 32.0, "mem": 131_072.0, "disk": 900_000.0}
+_BOOT_SECONDS = 1.0
+_LATE_GAUGES = ("master/elected", "master/uptime_secs", "master/tasks_running", "master/cpus_used")
+
+
+class Process(Server):
+    """A restart loses what was counted since the last poll, and only a series that a poller knew can say so.
+
+    So of the counters that grew before a restart, only those that were there at the start are vouched for.
+    """
+
+    scope: str
+    first_keys: list[str]
+
+    def __init__(self, uptime: float) -> None:
+        super().__init__()
+        self.values = dict.fromkeys(self.first_keys, 0.0)
+        self._started = steady_seconds() - uptime
+        self._grown = Counter[str]()
+        self._from_the_start: set[str] = set()
+        self._blurred: set[str] = set()
+
+    def count(self, key: str, amount: int = 1) -> None:
+        self.values[key] = self.values.get(key, 0.0) + amount
+        self.note_growth(key, amount)
+
+    def note_growth(self, key: str, amount: int) -> None:
+        self._grown[key] += amount
+
+    def begin_ledger(self, keys: set[str]) -> None:
+        self._from_the_start = keys
+        self._grown.clear()
+
+    def vouched(self, keys: list[str]) -> Iterator[tuple[str, int]]:
+        return ((key, self._grown[key]) for key in keys if key not in self._blurred)
+
+    def forget(self, keys: list[str]) -> None:
+        for key in keys:
+            self.values.pop(key, None)
+            self._grown.pop(key, None)
+        self._from_the_start.difference_update(keys)
+        self._blurred.difference_update(keys)
+
+    def restart(self) -> None:
+        self._blurred |= self._grown.keys() - self._from_the_start
+        self.values = dict.fromkeys(self.first_keys, 0.0)
+        self._started = steady_seconds()
+        self.stage("unavailable", _BOOT_SECONDS)
+
+    def respond(self, request: Request) -> Response:
+        if request.url.path != "/metrics/snapshot":
+            return Response(status_code=404)
+        uptime = steady_seconds() - self._started
+        load = round(6 + 3 * math.sin(uptime / 40), 2)
+        values: dict[str, object] = {
+            **self.values,
+            f"{self.scope}/uptime_secs": uptime,
+            "system/cpus_total": AGENT_SIZE["cpus"],
+            "system/load_1min": load,
+            "system/load_5min": round((load + 6) / 2, 2),
+            "system/load_15min": 6.0,
+            "system/mem_total_bytes": AGENT_SIZE["mem"] * 2**20,
+            "system/mem_free_bytes": float(round(80 - 4 * load) * 2**30),
+        }
+        if self.fault == "busy":
+            for key in _LATE_GAUGES:
+                values.pop(key, None)
+        if self.fault == "bad_value":
+            values[f"{self.scope}/valid_status_updates"] = "NaN"
+        body = msgspec.json.encode(values)
+        return self.json(body, compress=len(body) >= 1024 and "gzip" in request.headers.get("accept-encoding", ""))
+
+
+class Agent(Process):
+    """A machine that may or may not be in the cluster now."""
+
+    scope = "slave"
+    first_keys = AGENT_KEYS
+
+    def __init__(self, uptime: float, agent_id: str | None) -> None:
+        super().__init__(uptime)
+        self.id = agent_id
+        self.running = 0
+
+    def respond(self, request: Request) -> Response:
+        return super().respond(request) if self.id else Response(status_code=503)
+
+
+class Master(Process):
+    scope = "master"
+    first_keys = MASTER_KEYS
+
+    def __init__(self, uptime: float, leader: Callable[[], "Master"], agents: list[Agent]) -> None:
+        super().__init__(uptime)
+        self._leader = leader
+        self._agents = agents
+
+    def respond(self, request: Request) -> Response:
+        if request.url.path != "/master/slaves":
+            return super().respond(request)
+        if self._leader() is not self:
+            location = f"//{request.url.hostname}:{_port(self._leader())}/master/slaves"
+            return Response(status_code=307, headers={"Location": location})
+        ip = request.scope["server"][0]  # the address by which this client reaches us
+        listed = [
+            {"id": agent.id, "hostname": request.url.hostname, "pid": f"slave(1)@{ip}:{_port(agent)}", "active": True}
+            for agent in self._agents
+            if agent.id
+        ]
+        return self.json(msgspec.json.encode({"slaves": listed, "recovered_slaves": []}))
+
+
+def _port(server: Server) -> str:
+    return server.address.rpartition(":")[2]

@@ -1,0 +1,88 @@
+"""What Mesos and Scoot share: a server that gives all its metrics as one flat JSON object, key to number."""
+
+import re
+from typing import TypeVar
+
+import anyio.lowlevel
+import httpx
+import msgspec
+
+from pipeline import SourceError, Target
+from sources.http import Client, HttpConfig, instance, shown
+from sources.replies import decode
+
+MemoryT = TypeVar("MemoryT")
+Snapshot = dict[str, object]
+
+TARGET_LABELS = ("cluster", "instance")
+
+_DECODER = msgspec.json.Decoder(Snapshot)
+_PIECE_BYTES = 2**19
+# A quote that closes a string is followed by one of `:,}]`, so this comma is never inside one.
+_BETWEEN_MEMBERS = re.compile(rb',\s*"(?!\s*[:,}\]])')
+
+
+class SnapshotTarget(Target[MemoryT]):
+    """One server, polled at one URL."""
+
+    def __init__(self, system: str, config: HttpConfig, url: httpx.URL) -> None:
+        self.labels = {"cluster": config.cluster, "instance": instance(url)}
+        self.name = f"{system}/{config.cluster}/{instance(url)}"
+        self.origin = shown(url)
+        self._url = url
+        self._client = Client(config)
+
+    async def download(self) -> bytearray:
+        return await self._client.get(self._url)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+async def decode_snapshot(body: bytearray, origin: str, max_series: int) -> Snapshot:
+    """Decode a piece at a time, so that other polls go on, and use `body` up, so that it is not held twice."""
+    values: Snapshot = {}
+    while len(body) > _PIECE_BYTES and len(values) <= max_series:
+        try:
+            values.update(_take_piece(body, _PIECE_BYTES, origin))
+        except SourceError:  # the cut may have fallen inside a value that is a list or an object
+            values.update(_take_piece(body, 2 * _PIECE_BYTES, origin))
+        await anyio.lowlevel.checkpoint()
+    if len(values) > max_series:
+        raise SourceError(f"it has more series than max_series ({max_series})")
+    if not values:
+        return decode(body, _DECODER, origin)
+    values.update(decode(body, _DECODER, origin))
+    return values
+
+
+def _take_piece(body: bytearray, size: int, origin: str) -> Snapshot:
+    """Decode about `size` bytes of members, and leave in `body` an object that holds the rest."""
+    cut = _BETWEEN_MEMBERS.search(body, size)
+    if cut is None:
+        piece = decode(body, _DECODER, origin)
+        body[:] = b"{}"
+        return piece
+    text = body[: cut.start() + 1]
+    text[-1:] = b"}"
+    piece = decode(text, _DECODER, origin)
+    del body[: cut.start()]
+    body[:1] = b"{"
+    return piece
+
+
+def amount(value: object) -> float | None:
+    """A value that a source may do sums with: a number that is not negative. None for anything else."""
+    return value if (type(value) is float or type(value) is int) and 0 <= value < 2**64 else None
+
+
+def restarted(before: float, now: float, *, least_passed: float, most_passed: float) -> bool:
+    """Whether a process started anew between two readings of its uptime. All arguments are in seconds.
+
+    A false yes would count a lifetime twice. So an uptime that merely lags proves nothing unless it is also short
+    enough to have begun since the first reading: the lag may be a slow reply, or a clock that was set on either side.
+    """
+    began_since = now <= most_passed
+    if now < before:
+        return began_since or now < 0.99 * before
+    return began_since and now - before < 0.99 * least_passed
