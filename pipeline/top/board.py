@@ -22,7 +22,8 @@ from pipeline.records import Batch, Labels, Point, Series
 HISTORY = 24  # points
 FLAG_SECONDS = 20.0  # for which a flag stays in sight
 _SMOOTHING = 0.4  # the weight of the latest point in a score, so that rows do not jump about
-_ROWS_AT_ONCE = 10_000
+_ROWS_AT_ONCE = 5000
+_RANKED_PER_SECOND = 20_000  # a larger board keeps its choice of rows for some seconds; their figures stay live
 _FLAGGED, _QUIET = "flagged", "quiet"  # each system has these two lanes besides those of its units
 
 _Lane = tuple[str, str]
@@ -68,6 +69,8 @@ class Board:
         self._rows: dict[Series, Row] = {}
         self._first_values: dict[tuple[str, str], str] = {}  # by system and label name
         self._varying: set[tuple[str, str]] = set()
+        self._chosen: list[Row] = []
+        self._chosen_until = 0.0
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -85,6 +88,16 @@ class Board:
     async def busiest(self, count: int) -> list[Row]:
         """Moving counters and flags, by system and unit; then gauges and idle counters, if there is room."""
         now = steady_seconds()
+        if now >= self._chosen_until:
+            self._chosen_until = now + len(self._rows) // _RANKED_PER_SECOND
+            lanes = await self._rank(count, now)
+            quiet = {lane: lanes.pop(lane) for lane in list(lanes) if lane[1] == _QUIET}
+            self._chosen = _take_turns(lanes, count)
+            self._chosen += _take_turns(quiet, count - len(self._chosen))
+        return self._chosen[:count]
+
+    async def _rank(self, count: int, now: float) -> dict[_Lane, list[Row]]:
+        """The first rows of each lane. On the way, it forgets ended series and old flags."""
         lanes: defaultdict[_Lane, list[Row]] = defaultdict(list)
         rows = list(self._rows.values())
         for start in range(0, len(rows), _ROWS_AT_ONCE):
@@ -99,9 +112,7 @@ class Board:
             for lane, rivals in lanes.items():
                 lanes[lane] = nlargest(count, rivals, key=_by_flag if lane[1] == _FLAGGED else _by_score)
             await anyio.lowlevel.checkpoint()
-        quiet = {lane: lanes.pop(lane) for lane in list(lanes) if lane[1] == _QUIET}
-        chosen = _take_turns(lanes, count)
-        return chosen + _take_turns(quiet, count - len(chosen))
+        return lanes
 
     def _new_row(self, series: Series, point: Point) -> Row:
         system = series.metric.name.partition(".")[0]
