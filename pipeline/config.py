@@ -4,10 +4,10 @@ import codecs
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -15,12 +15,15 @@ from pipeline import plugins
 from pipeline.convert import suggestion, to_settings
 from pipeline.errors import ConfigError
 from pipeline.settings import Address, Duration, Settings
-from pipeline.sink import SinkConfig, SinkPlugin
+from pipeline.sink import BrokerPlugin, SinkConfig, SinkPlugin
 from pipeline.source import Context, Source, SourceConfig, SourcePlugin
 from pipeline.text import describe
 
+if TYPE_CHECKING:
+    from pipeline.durable import Group
+
 MIN_INTERVAL = Duration(0.05)
-_OWN_LABELS = ("host", "source", "target", "sink", "reason", "version", "raw")
+_OWN_LABELS = ("host", "source", "target", "sink", "group", "reason", "version", "raw")
 
 
 class AdminConfig(Settings, frozen=True, kw_only=True):
@@ -49,6 +52,7 @@ class TopLevel(Settings, frozen=True, kw_only=True):
     hostname: str = field(default_factory=lambda: os.uname().nodename)
     labels: dict[str, str] = {}
     state_dir: Path | None = None
+    forget_after: Duration = Duration(86400)
     shutdown_timeout: Duration = Duration(10)
     log: LogConfig = LogConfig()
     admin: AdminConfig | None = None
@@ -90,11 +94,21 @@ class Config(Struct, frozen=True):
     sources: tuple[SourceEntry, ...]
     sinks: tuple[SinkEntry, ...]
 
+    def build_group(self) -> "Group | None":
+        if self.top.group is None:
+            return None
+        brokers = {entry.name: entry.config for entry in self.sinks if isinstance(entry.plugin, BrokerPlugin)}
+        for entry in self.sinks:
+            if isinstance(entry.plugin, BrokerPlugin):
+                with _within("group"):
+                    return entry.plugin.group(self.top.group, brokers, self.top.hostname)
+        raise ConfigError("group", "a poller group coordinates through Kafka; add [[sinks.kafka]]")
 
-def read(path: Path) -> Config:
+
+def read(path: Path, overrides: Mapping[str, Any] = {}) -> Config:
     """Load a file. The error's text begins with the file's name."""
     try:
-        return parse(_read_toml(path), path.absolute().parent)
+        return parse({**_read_toml(path), **overrides}, path.absolute().parent)
     except ConfigError as error:
         raise ConfigError("", f"{path}: {error}") from None
 
@@ -134,8 +148,7 @@ def parse(document: Mapping[str, Any], directory: Path) -> Config:
     top = to_settings(TopLevel, document, directory)
     _check_labels(top.labels, _OWN_LABELS, "clustertap itself")
     config = Config(top, _sources(top, directory), _sinks(top, directory))
-    if top.group:
-        _check_group(config)
+    config.build_group()
     return config
 
 
@@ -213,19 +226,9 @@ def _check_interval(interval: Duration) -> None:
         raise ConfigError("interval", f'{interval} is too short; the least is "{MIN_INTERVAL}"')
 
 
-def _check_labels(labels: Mapping[str, str], built_in: Any, owner: str) -> None:
+def _check_labels(labels: Mapping[str, str], built_in: Container[str], owner: str) -> None:
     for name in labels:
         if not re.fullmatch(r"(?!__)[A-Za-z_][A-Za-z0-9_]*", name):
             raise ConfigError(f"labels.{name}", "a label's name is letters, digits and _, and starts with a letter")
         if name in built_in:
             raise ConfigError(f"labels.{name}", f"{owner} sets this label; choose another name")
-
-
-def _check_group(config: Config) -> None:
-    coordinating = [entry for entry in config.sinks if entry.plugin.group]
-    if not coordinating:
-        raise ConfigError("group", "a poller group coordinates through a sink's brokers; add [[sinks.kafka]]")
-    assert coordinating[0].plugin.group is not None
-    assert config.top.group is not None
-    with _within("group"):
-        coordinating[0].plugin.group(config.top.group, coordinating, config.top.hostname)

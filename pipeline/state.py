@@ -55,7 +55,7 @@ class _Page(Struct):
 
 
 def _stored(stamp: Stamp | None) -> _Stamp | None:
-    return stamp and _Stamp(stamp.time, stamp.moment, stamp.epoch, stamp.clock, stamp.age)
+    return _Stamp(stamp.time, stamp.moment, stamp.epoch, stamp.clock, stamp.age) if stamp else None
 
 
 def _pack(piece: object) -> bytes:
@@ -111,7 +111,9 @@ class Loader:
 
     def _stamp(self, part: str | None, stored: _Stamp | None) -> Stamp | None:
         """One object for one read, since the tracker compares stamps by identity."""
-        return stored and self._stamps.setdefault((part, stored.time), Stamp(*msgspec.structs.astuple(stored)))
+        if stored is None:
+            return None
+        return self._stamps.setdefault((part, stored.time), Stamp(*msgspec.structs.astuple(stored)))
 
     def _load_header(self, header: _Header) -> None:
         books = {name: Book(stamp=self._stamp(name, stamp)) for name, stamp in header.parts.items()}

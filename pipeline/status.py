@@ -8,6 +8,7 @@ from msgspec import Struct
 class TargetStatus(Struct, kw_only=True):
     name: str
     source: str  # its type
+    shared: bool = False  # it is polled here because the group gave it to this member
     up: bool | None = None  # None until its first poll has ended
     error: str | None = None  # why the last poll failed
     problems: dict[str, str] = {}  # what the last good poll could not read
@@ -39,3 +40,24 @@ class SinkStatus(Struct, kw_only=True):
     backlog: int = 0
     backlog_bytes: int = 0
     backlog_age: float = 0.0  # of the oldest batch, in seconds
+
+
+class GroupStatus(Struct, kw_only=True):
+    name: str
+    member: str
+    joined: bool = False
+    error: str | None = None
+    partitions: list[int] = []  # those that this member owns
+
+
+class Status(Struct, kw_only=True):
+    """The whole process, as `/status` shows it."""
+
+    version: str
+    host: str
+    uptime: float
+    ready: bool = True
+    not_ready: list[str] = []  # the reasons
+    targets: list[TargetStatus]
+    sinks: list[SinkStatus]
+    group: GroupStatus | None = None

@@ -1,0 +1,1 @@
+"""Speed and memory, measured against their targets. Run `python -m benchmarks --help`."""

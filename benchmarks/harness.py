@@ -1,0 +1,136 @@
+"""What the workloads share: results, and the measuring of a whole process from outside.
+
+A workload is a module with `def run(options: Options) -> Iterable[Result]`. Simulators and servers run in other
+processes than the one measured, so their CPU is never counted.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import anyio
+import anyio.from_thread
+import psutil
+
+from pipeline.simulator import Site
+
+MIB = 2**20
+CLUSTERTAP = Path(sys.executable).with_name("clustertap")
+
+
+@dataclass(frozen=True)
+class Options:
+    directory: Path  # empty, and the workload's own
+    telegraf: Path | None = None
+    node_exporter: Path | None = None
+    quick: bool = False  # fewer rounds: shows that a workload runs, but its figures are not to be quoted
+
+
+@dataclass(frozen=True)
+class Result:
+    what: str
+    value: float
+    unit: str
+    at_most: float | None = None
+    at_least: float | None = None
+
+    @property
+    def met(self):
+        """None where there is no target."""
+        if self.at_most is not None:
+            return self.value <= self.at_most
+        return None if self.at_least is None else self.value >= self.at_least
+
+
+class Measured:
+    """A running program, with its output in files."""
+
+    def __init__(self, command, directory, env=None):
+        self.log_file = Path(directory) / f"{Path(command[0]).name}-{time.monotonic_ns()}.log"
+        with self.log_file.open("wb") as log:
+            self.popen = subprocess.Popen([str(word) for word in command], stdout=log, stderr=log, env=env)
+        self.process = psutil.Process(self.popen.pid)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        self.popen.terminate()
+        try:
+            self.popen.wait(30)
+        except subprocess.TimeoutExpired:
+            self.popen.kill()
+            self.popen.wait()
+
+    def cpu_seconds(self):
+        """User and system time of all its threads, ended ones too, from the kernel's CPU clock for that process."""
+        if self.popen.poll() is not None:
+            raise RuntimeError(f"it has exited: {self.log_file.read_text()[-2000:]}")
+        return time.clock_gettime((~self.popen.pid << 3) | 2)
+
+    def peak_mib(self):
+        status = Path(f"/proc/{self.popen.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+    def cpu_per_interval(self, interval, rounds):
+        """The median, over that many whole intervals. Each holds one poll of every target."""
+        start, readings = time.monotonic(), [self.cpu_seconds()]
+        for number in range(1, rounds + 1):
+            time.sleep(max(0, start + number * interval - time.monotonic()))
+            readings.append(self.cpu_seconds())
+        return statistics.median(after - before for before, after in pairwise(readings))
+
+
+def run_clustertap(directory, config):
+    """`clustertap run` on this TOML text."""
+    path = Path(directory) / f"config-{time.monotonic_ns()}.toml"
+    path.write_text(config)
+    return Measured([CLUSTERTAP, "run", "-c", path], directory)
+
+
+def fetch_status(port):
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/status", timeout=30) as reply:
+        return json.load(reply)
+
+
+def cpu_of(work, rounds=7):
+    """The median CPU time of a call in this thread, as a yardstick."""
+    times = []
+    for _ in range(rounds):
+        start = time.thread_time()
+        work()
+        times.append(time.thread_time() - start)
+    return statistics.median(times)
+
+
+@contextmanager
+def simulating(simulator, directory, step=1.0):
+    """Serve a simulator from a thread of this process, advancing it every `step` seconds. Gives its config table."""
+    stop = threading.Event()
+
+    async def advance():
+        while not stop.is_set():
+            await anyio.sleep(step)
+            simulator.advance(step)
+
+    with (
+        anyio.from_thread.start_blocking_portal(backend_options={"use_uvloop": True}) as portal,
+        portal.wrap_async_context_manager(simulator.serve(Site(Path(directory)))) as table,
+    ):
+        task = portal.start_task_soon(advance)
+        try:
+            yield table
+        finally:
+            stop.set()
+            task.cancel()

@@ -1,0 +1,92 @@
+"""`once`: two polls, so that there are rates, and the last record of each series."""
+
+from argparse import Namespace
+from typing import Any
+
+import anyio
+
+from pipeline.cli.setup import default_sink, load_config, only_looking, run_loop
+from pipeline.config import Config, SourceEntry
+from pipeline.errors import SourceError
+from pipeline.journal.fanout import Journal
+from pipeline.journal.outlet import Outlet
+from pipeline.journal.queue import WRITE_SIZE, MemoryQueue
+from pipeline.log import log
+from pipeline.poller import Poller
+from pipeline.records import Batch, Event, Point, Series
+from pipeline.selfmetrics import SelfSource
+from pipeline.settings import Duration
+from pipeline.source import Target
+from pipeline.status import Status
+from pipeline.version import VERSION
+
+_MOST_AT_ONCE = 200
+
+
+class _Latest(Journal):
+    def __init__(self) -> None:
+        super().__init__()
+        self.points: dict[Series, Point] = {}
+        self.events: list[Event] = []
+
+    async def offer(self, batch: Batch) -> None:
+        self.points.update(batch.samples())
+        self.events += batch.events
+
+
+def once(arguments: Namespace) -> int:
+    config = only_looking(load_config(arguments), default_sink(arguments))
+    gap = Duration.parse(arguments.interval or "1s")
+    return run_loop(lambda: _once(config, gap), config.top.log)
+
+
+async def find_targets(entry: SourceEntry) -> tuple[list[Target[Any]], str | None]:
+    """A source's targets, the discovered ones too, and why discovery failed if it did."""
+    source = entry.build()
+    try:
+        with anyio.fail_after(entry.context.timeout):
+            found = await source.discover()
+    except (SourceError, TimeoutError) as error:
+        return list(source.targets), str(error) or "no complete answer within the timeout"
+    finally:
+        await source.aclose()
+    return list({target.name: target for target in (*source.targets, *found)}.values()), None
+
+
+async def _once(config: Config, gap: float) -> int:
+    latest, pollers, complete = _Latest(), [], True
+    for entry in config.sources:
+        targets, error = await find_targets(entry)
+        pollers += [Poller(target, entry, latest) for target in targets]
+        if error:
+            complete = False
+            log.warning("%s discovery: %s", entry.type, error)
+    limiter = anyio.Semaphore(_MOST_AT_ONCE)
+
+    async def poll_twice(poller: Poller) -> None:
+        async with limiter:
+            await poller.poll()
+        if poller.status.up:
+            await anyio.sleep(gap)
+            async with limiter:
+                await poller.poll()
+        await poller.aclose()
+
+    async with anyio.create_task_group() as tasks:
+        for poller in pollers:
+            tasks.start_soon(poll_twice, poller)
+    status = Status(
+        version=VERSION, host=config.top.hostname, uptime=gap, targets=[p.status for p in pollers], sinks=[]
+    )
+    entry = SelfSource(lambda: status).entry(config.top)
+    await Poller(entry.build().targets[0], entry, latest).poll()
+    await _print(config, Batch(list(latest.points), list(latest.points.values()), latest.events))
+    return 0 if complete and all(poller.status.up for poller in pollers) else 1
+
+
+async def _print(config: Config, batch: Batch) -> None:
+    (entry,) = config.sinks
+    outlet = Outlet(entry.plugin.build(entry.config), entry.config, MemoryQueue(entry.name))
+    async with outlet.sink.running():
+        for piece in outlet.select(batch).split(WRITE_SIZE):
+            await outlet.sink.write(piece)

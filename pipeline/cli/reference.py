@@ -1,0 +1,45 @@
+"""`metrics`, `schema` and `example`: what there is to look up."""
+
+from argparse import Namespace
+from importlib.resources import files
+
+import msgspec
+
+from pipeline import reference
+from pipeline.errors import FatalError
+from pipeline.schema import json_schema
+
+
+def metrics(arguments: Namespace) -> int:
+    # The marks between words differ from tool to tool, so port_xmit_data, master/tasks_lost and their like all match.
+    words = [_letters(word) for word in arguments.words]
+    listed = [
+        entry
+        for entry in reference.entries()
+        if all(any(word in _letters(name) for name in (entry.name, *entry.raw)) for word in words)
+    ]
+    if not listed:
+        raise FatalError(f"no metric or event has {' and '.join(arguments.words)} in its name or raw name")
+    if arguments.format == "json":
+        _print_json(listed)
+    else:
+        print(*(reference.as_markdown if arguments.format == "markdown" else reference.as_text)(listed), sep="\n")
+    return 0
+
+
+def schema(_: Namespace) -> int:
+    _print_json(json_schema(reference.event_types()))
+    return 0
+
+
+def example(_: Namespace) -> int:
+    print(files("pipeline").joinpath("example.toml").read_text(encoding="utf-8"), end="")
+    return 0
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text.lower()))
+
+
+def _print_json(value: object) -> None:
+    print(msgspec.json.format(msgspec.json.encode(value)).decode())

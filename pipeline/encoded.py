@@ -1,0 +1,98 @@
+"""Records with their final keys and values: what a durable queue stores, so that a repeat is the same to the byte.
+
+Each series' text is kept as a stem (up to its last label) and a leaf (the rest). Neighbouring series share both,
+which takes a fifth of the memory that a whole key and head for each would.
+"""
+
+import struct
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Self
+
+import cramjam
+import msgspec
+from msgspec import Struct
+
+from pipeline import wire
+from pipeline.catalog import Metric
+from pipeline.records import Batch, Labels, Series, SeriesCache
+
+# The key's stem and leaf, the value's stem and leaf, and the key's hash.
+Identity = tuple[bytes, bytes, bytes, bytes, int]
+
+_MULTIPLIER = 0x5BD1E995
+
+
+@lru_cache(maxsize=256)
+def _hash_words(data: bytes, state: int) -> int:
+    for word in struct.unpack(f"<{len(data) // 4}I", data):
+        mixed = word * _MULTIPLIER & 0xFFFFFFFF
+        state = (state * _MULTIPLIER ^ (mixed ^ mixed >> 24) * _MULTIPLIER) & 0xFFFFFFFF
+    return state
+
+
+def key_hash(key: bytes, shared: int = 0) -> int:
+    """The hash by which Kafka's own clients choose a partition: murmur2, less its sign bit.
+
+    aiokafka's takes five times as long. Work on the first `shared` bytes is reused for keys of the same length.
+    """
+    split, whole = shared & ~3, len(key) & ~3
+    state = _hash_words(key[split:whole], _hash_words(key[:split], 0x9747B28C ^ len(key)))
+    if whole < len(key):
+        state = (state ^ int.from_bytes(key[whole:], "little")) * _MULTIPLIER & 0xFFFFFFFF
+    state = (state ^ state >> 13) * _MULTIPLIER & 0xFFFFFFFF
+    return (state ^ state >> 15) & 0x7FFFFFFF
+
+
+@lru_cache(maxsize=1024)
+def _stem(metric: Metric, labels: Labels) -> tuple[bytes, bytes]:
+    comma = b"," if labels else b""
+    key = wire.series_key(metric.name, labels).encode()[:-1]
+    return key + comma, msgspec.json.encode({"name": metric.name, "labels": dict(labels)})[:-2] + comma
+
+
+@lru_cache(maxsize=4096)
+def _leaf(metric: Metric, labels: Labels) -> tuple[bytes, bytes]:
+    head = wire.sample_head(Series(metric, labels))
+    return wire.series_key("", labels).encode()[1:], head[len(_stem(metric, ())[1]) :]
+
+
+def _identity(series: Series) -> Identity:
+    key_stem, head_stem = _stem(series.metric, series.labels[:-1])
+    key_leaf, head_leaf = _leaf(series.metric, series.labels[-1:])
+    return key_stem, key_leaf, head_stem, head_leaf, key_hash(key_stem + key_leaf, len(key_stem))
+
+
+class Records(Struct, array_like=True):
+    """Samples or events, never both. Its packed form is a stored format."""
+
+    events: bool
+    identities: list[Identity]
+    tails: list[bytes]
+
+    def __len__(self) -> int:
+        return len(self.tails)
+
+    def __iter__(self) -> Iterator[tuple[Identity, bytes]]:
+        return zip(self.identities, self.tails, strict=True)
+
+    def pack(self) -> bytes:
+        return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(self), level=1))
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> Self:
+        return msgspec.msgpack.decode(cramjam.zstd.decompress(packed), type=cls)
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self._identities = SeriesCache(_identity)
+
+    def encode(self, batch: Batch) -> Iterator[Records]:
+        if batch.events:
+            keys = [event.entity.encode() for event in batch.events]
+            yield Records(
+                True, [(key, b"", b"", b"", key_hash(key)) for key in keys], [*map(wire.event_json, batch.events)]
+            )
+        if batch.points:
+            yield Records(False, [*map(self._identities.__getitem__, batch.series)], wire.sample_tails(batch.points))

@@ -1,0 +1,80 @@
+"""Hands each poll's batch to every sink, through the store where there is one."""
+
+from collections.abc import Iterable
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from pipeline.catalog import Kind
+from pipeline.durable import Commit, DurableSink, Group, Store
+from pipeline.encoded import Records
+from pipeline.journal.outlet import Outlet
+from pipeline.journal.queue import WRITE_SIZE, MemoryQueue
+from pipeline.records import Batch
+from pipeline.source import Target
+
+if TYPE_CHECKING:
+    from pipeline.journal.disk import DiskStore
+
+
+class Journal:
+    def __init__(self, disk: "DiskStore | None" = None, group: Group | None = None) -> None:
+        self.disk = disk
+        self.group = group
+        self.outlets: dict[str, Outlet] = {}
+
+    def store_for(self, target: Target[Any]) -> Store | None:
+        return self.disk if target.local else self.group or self.disk
+
+    async def offer(self, batch: Batch) -> None:
+        """Deliver a poll that has no store."""
+        await _put(self.outlets.values(), batch)
+
+    async def offer_gauges(self, batch: Batch) -> None:
+        """Deliver what is true whether or not the poll commits, to the sinks that are not part of the commit."""
+        await _put(self._volatile(), batch, gauges=True)
+
+    async def commit(self, store: Store, commit: Commit, batch: Batch) -> None:
+        """Commit a poll with the records of each durable sink. Other sinks get deltas and events only after that.
+
+        If it raises `CommitError`, the next poll covers this one's growth, and no sink must have counted it already.
+        """
+        durable = {name: outlet for name, outlet in self.outlets.items() if isinstance(outlet.sink, DurableSink)}
+        commit.records = {name: await _encode(outlet, batch) for name, outlet in durable.items()}
+        await self.offer_gauges(batch)
+        await store.commit(commit)
+        await _put(self._volatile(), batch, gauges=False)
+        if store is self.group:
+            for name, outlet in durable.items():
+                outlet.queue.count_written(sum(map(len, commit.records[name])), commit.rejected.get(name, 0))
+
+    def _volatile(self) -> list[Outlet]:
+        return [outlet for outlet in self.outlets.values() if not isinstance(outlet.sink, DurableSink)]
+
+
+async def _encode(outlet: Outlet, batch: Batch) -> list[Records]:
+    assert isinstance(outlet.sink, DurableSink)
+    encoded: list[Records] = []
+    for piece in batch.split(WRITE_SIZE):
+        encoded += outlet.sink.encoder.encode(outlet.select(piece))
+        await anyio.lowlevel.checkpoint()
+    return encoded
+
+
+async def _put(outlets: Iterable[Outlet], batch: Batch, *, gauges: bool | None = None) -> None:
+    """With `gauges`, only the gauges, or only the rest."""
+    for outlet in list(outlets):
+        assert isinstance(outlet.queue, MemoryQueue)
+        selected = Batch()
+        for number, piece in enumerate(batch.split(WRITE_SIZE)):
+            if number > 1:
+                await anyio.lowlevel.checkpoint()
+            selected.extend(outlet.select(piece if gauges is None else _either(piece, gauges=gauges)))
+        outlet.queue.put(selected)
+
+
+def _either(batch: Batch, *, gauges: bool) -> Batch:
+    chosen = [(series.metric.kind is not Kind.COUNTER) is gauges for series in batch.series]
+    events = [] if gauges else batch.events
+    return Batch(list(compress(batch.series, chosen)), list(compress(batch.points, chosen)), events)

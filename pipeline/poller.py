@@ -1,0 +1,158 @@
+"""Polls one target: read within the deadline, track, commit.
+
+With a store, the tracker is ahead of the truth from the moment it has tracked a reading until that is committed.
+If the commit fails, the poller goes back to what is stored, so that the next delta covers the lost one. Until it can,
+it goes on polling for the sake of the gauges.
+"""
+
+from typing import Any
+
+import anyio
+
+from pipeline import state
+from pipeline.baselines import Baselines
+from pipeline.clock import Moment
+from pipeline.config import SourceEntry
+from pipeline.durable import Commit, Store
+from pipeline.errors import CommitError, SourceError
+from pipeline.filters import Filter
+from pipeline.journal.fanout import Journal
+from pipeline.log import Troubles, describe_bug, log
+from pipeline.naming import Namer
+from pipeline.records import Batch
+from pipeline.settings import Duration
+from pipeline.source import Reading, Target
+from pipeline.status import TargetStatus
+from pipeline.tracker import Policy, Tracker, describe_skipped
+
+COMMIT = "commit"  # the subject of a store's failure, among a target's problems
+
+
+class Poller:
+    def __init__(self, target: Target[Any], entry: SourceEntry, journal: Journal, saved: bytes | None = None) -> None:
+        """`saved` is what `save` gave before a reload. It matters only where there is no store."""
+        self.target = target
+        self.entry = entry
+        self.status = TargetStatus(name=target.name, source=entry.type, shared=bool(journal.group) and not target.local)
+        self._journal = journal
+        self._store = journal.store_for(target)
+        self._troubles = Troubles(target.name)
+        config = entry.config
+        self._namer = Namer(target.resolve, {**entry.labels, **target.labels}, Filter(config.include, config.exclude))
+        self._policy = Policy(entry.context.interval, config.heartbeat, config.max_series)
+        self._baselines = Baselines()
+        self._memory: object = None
+        self._saved = saved
+        self._in_step = False  # whether the baselines and memory are those of the last commit
+
+    async def poll(self, missed: int = 0) -> None:
+        """Never raises: the outcome is in `status` and in the log."""
+        status, started = self.status, Moment.now()
+        status.samples = 0
+        problems: dict[str, str] = {}
+        try:
+            await self._poll(problems)
+        except SourceError as error:
+            self._failed(str(error))
+        except Exception as error:  # one source's bug must not stop the others
+            self._in_step = self._store is None
+            self._failed(describe_bug(error), error)
+        else:
+            status.up, status.error, status.last_success = True, None, started.wall
+            status.errors += bool(problems)
+            self._troubles.set_all(problems)
+        status.problems = problems
+        status.polls += 1
+        status.missed += missed
+        status.last_poll, status.duration = started.wall, Moment.now().seconds_since(started)
+
+    def _failed(self, message: str, bug: Exception | None = None) -> None:
+        self.status.up, self.status.error = False, message
+        self.status.errors += 1
+        self._troubles.report("", message, bug)
+
+    async def _poll(self, problems: dict[str, str]) -> None:
+        if not self._in_step:
+            try:
+                await self._restore()
+            except CommitError as error:
+                problems[COMMIT] = str(error)
+        reading = await self._read()
+        problems |= reading.problems
+        with anyio.CancelScope(shield=True):  # once the baselines move, the batch has to reach the journal
+            batch = await self._track(reading, problems)
+            del reading  # it can be large, and the commit can take a while
+            try:
+                await self._deliver(batch)
+            except CommitError as error:
+                self._in_step = False
+                problems[COMMIT] = str(error)
+
+    async def _read(self) -> Reading[Any]:
+        timeout = self.entry.context.timeout
+        with anyio.move_on_after(timeout):
+            return await self.target.poll(self._memory)
+        raise SourceError(f"no complete answer within the timeout ({Duration(timeout)})")
+
+    async def _track(self, reading: Reading[Any], problems: dict[str, str]) -> Batch:
+        tracker = Tracker(self._namer, self._policy, self._baselines)
+        batch = Batch()
+        pause_at = anyio.current_time() + 0.01
+        for step in tracker.track(reading):
+            batch.extend(step)
+            if anyio.current_time() > pause_at:
+                await anyio.lowlevel.checkpoint()
+                pause_at = anyio.current_time() + 0.01
+        if tracker.skipped:
+            problems["values"] = describe_skipped(tracker.skipped)
+        self._memory = reading.memory
+        self.status.samples = len(batch.points)
+        return batch
+
+    async def _deliver(self, batch: Batch) -> None:
+        if self._store is None:
+            await self._journal.offer(batch)
+        elif self._in_step:
+            await self._commit(self._store, batch)
+        else:
+            await self._journal.offer_gauges(batch)
+
+    async def _commit(self, store: Store, batch: Batch) -> None:
+        saved = await self.save()
+        patience = min(self._policy.interval / 5, 2.0)
+        commit = Commit(
+            target=self.target.name, local=self.target.local, based_on=self._saved, state=saved, patience=patience
+        )
+        await self._journal.commit(store, commit, batch)
+        self._saved = saved
+
+    async def save(self) -> bytes:
+        if self._saved is not None and not self._in_step:  # stopped before its first poll
+            return self._saved
+        pieces = []
+        for piece in state.save(self._baselines, self._memory):
+            pieces.append(piece)
+            if len(pieces) > 2:
+                await anyio.lowlevel.checkpoint()
+        return state.join(pieces)
+
+    async def _restore(self) -> None:
+        if self._store is not None:
+            self._saved = await self._store.load(self.target.name)
+        baselines, memory = Baselines(), None
+        if self._saved is not None:
+            loader = state.Loader(self._saved, self.target.memory_type)
+            try:
+                for _ in loader.steps():
+                    await anyio.lowlevel.checkpoint()
+                baselines, memory = loader.baselines, loader.memory
+            except state.NewerStateError as error:
+                raise CommitError(f"{error}; upgrade this one") from None
+            except state.DamagedStateError as error:
+                log.error("%s: %s; starting afresh", self.target.name, error)
+        self._baselines.end()
+        self._baselines, self._memory, self._in_step = baselines, memory, True
+
+    async def aclose(self) -> None:
+        self._baselines.end()
+        await self.target.aclose()

@@ -1,0 +1,104 @@
+"""The catalog of every installed source, one entry per name, as `clustertap metrics` and the docs show it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
+
+from msgspec import Struct
+
+from pipeline import plugins, selfmetrics
+from pipeline.catalog import Attribute, Dips, EventType, Fall, Metric, Rebuilds, Saturates, Window, Wraps
+
+
+class Entry(Struct, omit_defaults=True):
+    name: str
+    kind: str  # a metric's kind, or "event"
+    labels: list[str]
+    help: str
+    unit: str = ""
+    raw: list[str] = []
+    notes: list[str] = []
+    attributes: dict[str, Attribute] = {}
+
+
+def event_types() -> list[EventType]:
+    return [event for name in plugins.names("sources") for event in plugins.load("sources", name).events]
+
+
+def entries() -> list[Entry]:
+    found = list(_metric_entries(selfmetrics.METRICS, ("host",)))
+    for name in plugins.names("sources"):
+        plugin = plugins.load("sources", name)
+        found += _metric_entries(plugin.metrics, plugin.labels)
+        found += [
+            Entry(
+                event.name,
+                "event",
+                sorted({*plugin.labels, *event.labels}),
+                event.help,
+                "",
+                [],
+                [],
+                {**event.attributes},
+            )
+            for event in plugin.events
+        ]
+    return sorted(found, key=attrgetter("name"))
+
+
+def _metric_entries(metrics: Sequence[Metric], identity: tuple[str, ...]) -> Iterator[Entry]:
+    for name, same_name in groupby(sorted(metrics, key=attrgetter("name")), attrgetter("name")):
+        rows = list(same_name)
+        first = rows[0]
+        notes = sorted({_note(row.falls) for row in rows if row.falls}) + ["detail"] * first.detail
+        raw = list(dict.fromkeys(row.raw for row in rows if row.raw))
+        yield Entry(name, first.kind.value, sorted({*identity, *first.labels}), first.help, first.unit, raw, notes)
+
+
+def _note(falls: Fall) -> str:
+    match falls:
+        case Wraps(bits):
+            return f"can wrap at {bits} bits"
+        case Saturates(bits):
+            return f"can saturate at {bits} bits"
+        case Dips():
+            return "can dip"
+        case Rebuilds():
+            return "rebuilt after a restart"
+        case Window(seconds):
+            return f"counted per {seconds:g} s"
+
+
+def as_text(listed: Sequence[Entry]) -> Iterator[str]:
+    for entry in listed:
+        yield f"{entry.name}{{{','.join(entry.labels)}}}  {', '.join(filter(None, (entry.kind, entry.unit, *entry.notes)))}"
+        yield f"    {entry.help}"
+        if entry.raw:
+            yield f"    raw: {', '.join(entry.raw)}"
+        if entry.attributes:
+            yield f"    attributes: {', '.join(entry.attributes)}"
+
+
+def as_markdown(listed: Sequence[Entry]) -> Iterator[str]:
+    yield "# Metrics and events"
+    yield ""
+    yield "Made by `clustertap metrics --format markdown`. To find a metric that you know from another collector, search"
+    yield "for the system's own name for it, here or with `clustertap metrics WORD`. Prometheus gets `_` for `.`, and"
+    yield "`_total` on counters. A label that would be empty is left out of a series."
+    for system, in_system in groupby(listed, lambda entry: entry.name.partition(".")[0]):
+        rows = list(in_system)
+        yield from ("", f"## {system}", "", "| Metric | Kind | Labels | Meaning | Raw name |", "|---|---|---|---|---|")
+        for entry in (row for row in rows if row.kind != "event"):
+            raw = ", ".join(f"`{name}`" for name in entry.raw)
+            yield _row(
+                f"`{entry.name}`", ", ".join((entry.kind, *entry.notes)), " ".join(entry.labels), entry.help, raw
+            )
+        for entry in (row for row in rows if row.kind == "event"):
+            yield from ("", f"### Event `{entry.name}`", "", f"{entry.help} Labels: {', '.join(entry.labels)}.")
+            if entry.attributes:
+                yield from ("", "| Attribute | Type | Meaning |", "|---|---|---|")
+                yield from (_row(f"`{name}`", field.type, field.help) for name, field in entry.attributes.items())
+
+
+def _row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"

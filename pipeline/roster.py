@@ -1,0 +1,142 @@
+"""Keeps one poller running for each target that exists and is ours, through discovery, reloads and rebalances."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from pipeline.config import SourceEntry
+from pipeline.errors import SourceError
+from pipeline.journal.fanout import Journal
+from pipeline.log import Troubles, describe_bug, log
+from pipeline.poller import Poller
+from pipeline.schedule import Spread, on_grid
+from pipeline.selfmetrics import SelfTarget
+from pipeline.source import Target
+from pipeline.status import TargetStatus
+
+
+class _Listing:
+    """A source and the targets that it has now."""
+
+    def __init__(self, entry: SourceEntry) -> None:
+        self.entry = entry
+        self.source = entry.build()
+        self.discovered: Sequence[Target[Any]] = ()
+        self.scope = anyio.CancelScope()
+
+
+class _Running:
+    def __init__(self, poller: Poller) -> None:
+        self.poller = poller
+        self.scope = anyio.CancelScope()
+
+
+class Roster:
+    def __init__(self, journal: Journal, tasks: TaskGroup) -> None:
+        self._journal = journal
+        self._tasks = tasks
+        self._spread = Spread()
+        self._listings: list[_Listing] = []
+        self._running: dict[str, _Running] = {}
+        self._known: dict[str, tuple[Target[Any], SourceEntry]] = {}
+        self._saved: dict[str, bytes] = {}  # where there is no store: the baselines that a reload left behind
+        self._idle = anyio.Event()
+
+    def statuses(self) -> list[TargetStatus]:
+        return [running.poller.status for running in self._running.values()]
+
+    def __contains__(self, name: object) -> bool:
+        """Whether such a target exists, whoever polls it."""
+        return name in self._known
+
+    def configure(self, entries: Sequence[SourceEntry]) -> None:
+        """Sources that did not change are not touched. In the others, a target goes on from its baselines."""
+        before, self._saved = self._listings, {}
+        self._listings = [next((old for old in before if old.entry == new), None) or _Listing(new) for new in entries]
+        for listing in before:
+            if listing not in self._listings:
+                listing.scope.cancel()
+        for listing in self._listings:
+            if listing not in before:
+                self._tasks.start_soon(self._discover, listing)
+        self.reconcile()
+
+    async def stop(self) -> None:
+        self._idle = anyio.Event()
+        self.configure(())
+        if self._running:
+            await self._idle.wait()
+
+    def reconcile(self) -> None:
+        # A configured target wins over the same one discovered, so it is entered last.
+        self._known = {t.name: (t, listing.entry) for listing in self._listings for t in listing.discovered}
+        self._known |= {t.name: (t, listing.entry) for listing in self._listings for t in listing.source.targets}
+        for name, running in self._running.items():
+            if not self._is_ours(name) or self._known[name][1] is not running.poller.entry:
+                running.scope.cancel()
+        for name in self._known:
+            self._start_if_due(name)
+
+    def _is_ours(self, name: str) -> bool:
+        group = self._journal.group
+        return name in self._known and (group is None or self._known[name][0].local or group.owns(name))
+
+    def _start_if_due(self, name: str) -> None:
+        """A target's next poller starts only once its last one has ended, so the two never overlap."""
+        if name not in self._running and self._is_ours(name):
+            running = self._running[name] = _Running(
+                Poller(*self._known[name], self._journal, self._saved.pop(name, None))
+            )
+            self._tasks.start_soon(self._poll, running)
+
+    async def _poll(self, running: _Running) -> None:
+        poller = running.poller
+        name, interval = poller.target.name, poller.entry.context.interval
+        try:
+            with running.scope:
+                if isinstance(poller.target, SelfTarget):  # it reports on the others' polls, so it follows them
+                    await anyio.sleep(min(interval / 2, 1))
+                await on_grid(poller.poll, interval, *self._spread.place(interval))
+            reloaded = self._listings and all(listing.entry is not poller.entry for listing in self._listings)
+            if reloaded and self._journal.store_for(poller.target) is None:
+                self._saved[name] = await poller.save()
+        finally:
+            with anyio.move_on_after(1, shield=True), suppress(Exception):
+                await poller.aclose()
+        del self._running[name]
+        self._start_if_due(name)
+        if not self._running:
+            self._idle.set()
+
+    async def _discover(self, listing: _Listing) -> None:
+        interval = listing.source.discovery_interval
+        troubles = Troubles(f"{listing.entry.type} discovery")
+        try:
+            with listing.scope:
+                while interval is not None:
+                    found = await self._discover_once(listing, interval, troubles)
+                    await anyio.sleep(interval if found else min(interval, listing.entry.context.interval))
+                await anyio.sleep_forever()
+        finally:
+            with anyio.move_on_after(1, shield=True), suppress(Exception):
+                await listing.source.aclose()
+
+    async def _discover_once(self, listing: _Listing, interval: float, troubles: Troubles) -> bool:
+        try:
+            with anyio.fail_after(max(interval, listing.entry.context.timeout)):
+                found = await listing.source.discover()
+        except (SourceError, TimeoutError) as error:
+            troubles.report("", str(error) or "no complete answer in time")
+        except Exception as error:  # one source's bug must not stop the others
+            troubles.report("", describe_bug(error), error)
+        else:
+            troubles.clear("")
+            if {target.name for target in found} != {target.name for target in listing.discovered}:
+                log.debug("%s discovery: %d targets", listing.entry.type, len(found))
+                listing.discovered = found
+                self.reconcile()
+            return True
+        return False

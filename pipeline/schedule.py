@@ -1,0 +1,40 @@
+"""When polls happen: on a grid, never overlapping, and spread over the interval."""
+
+import math
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+_FIRST_POLL_GAP = 0.01
+
+
+class Spread:
+    """Gives each new target its place. Steps of the golden ratio are about even for any number of targets."""
+
+    def __init__(self) -> None:
+        self._placed = 0
+        self._next_start = -math.inf
+
+    def place(self, interval: float) -> tuple[float, float]:
+        """The time of its first poll, which is soon, and of one point of its grid."""
+        now = anyio.current_time()
+        on_grid = now + self._placed * _GOLDEN_RATIO % 1 * interval
+        first = min(max(now, self._next_start), on_grid)
+        self._placed += 1
+        self._next_start = max(now, self._next_start) + _FIRST_POLL_GAP
+        return first, on_grid
+
+
+async def on_grid(poll: Callable[[int], Awaitable[None]], interval: float, first: float, origin: float) -> None:
+    """Call `poll` at `first`, then at `origin` plus whole intervals. It is told how many ticks were skipped."""
+    await anyio.sleep_until(first)
+    await poll(0)
+    tick = math.ceil((first + interval / 2 - origin) / interval)
+    while True:
+        # A tick that has only just passed is taken late, so a poll that ran into its deadline costs no second one.
+        due = max(tick, math.ceil((anyio.current_time() - origin) / interval - 0.25))
+        await anyio.sleep_until(origin + due * interval)
+        woke = max(due, math.floor((anyio.current_time() - origin) / interval + 0.5))  # later, if we were frozen
+        await poll(woke - tick)
+        tick = woke + 1

@@ -1,0 +1,132 @@
+"""The running pipeline: it starts from the back, stops from the front, and takes a new config in between."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import TaskGroup
+
+from pipeline.clock import steady_seconds
+from pipeline.config import Config
+from pipeline.errors import CommitError, ConfigError
+from pipeline.journal.fanout import Journal
+from pipeline.journal.sinks import Sinks
+from pipeline.poller import COMMIT
+from pipeline.roster import Roster
+from pipeline.selfmetrics import SelfSource
+from pipeline.sink import BrokerPlugin
+from pipeline.status import Status
+from pipeline.version import VERSION
+
+_FIXED_KEYS = ("state_dir", "group", "admin")
+
+
+class Service:
+    def __init__(self, config: Config, journal: Journal, tasks: TaskGroup) -> None:
+        self.config = config
+        self._journal = journal
+        self._tasks = tasks
+        self._sinks = Sinks(journal, tasks)
+        self._roster = Roster(journal, tasks)
+        self._self = SelfSource(self.status)
+        self._membership = anyio.CancelScope()
+        self._started = steady_seconds()
+
+    def status(self) -> Status:
+        group = self._journal.group
+        status = Status(
+            version=VERSION,
+            host=self.config.top.hostname,
+            uptime=steady_seconds() - self._started,
+            targets=self._roster.statuses(),
+            sinks=self._sinks.statuses(),
+            group=group.status if group else None,
+        )
+        status.not_ready = _reasons_not_ready(status)
+        status.ready = not status.not_ready
+        return status
+
+    async def start(self) -> None:
+        await self._sinks.configure(self.config.sinks)
+        self._roster.configure([*self.config.sources, self._self.entry(self.config.top)])
+        if self._journal.group:
+            self._tasks.start_soon(self._be_member)
+        if self._journal.group or self._journal.disk:
+            self._tasks.start_soon(self._forget_gone_targets)
+
+    async def reload(self, config: Config) -> None:
+        """Raises `ConfigError` or `FatalError`, with the old config still in force."""
+        for key in _FIXED_KEYS:
+            if getattr(config.top, key) != getattr(self.config.top, key):
+                raise ConfigError(key, "cannot change in a reload; restart for that")
+        if config.top.group and _broker_sinks(config) != _broker_sinks(self.config):
+            raise ConfigError("sinks", "a group member's Kafka sinks cannot change in a reload; restart for that")
+        await self._sinks.configure(config.sinks)
+        self._roster.configure([*config.sources, self._self.entry(config.top)])
+        self.config = config
+
+    async def stop(self) -> None:
+        deadline = anyio.current_time() + self.config.top.shutdown_timeout
+        if self._journal.group:
+            self._journal.group.hurry()
+        with anyio.CancelScope(deadline=deadline):
+            await self._roster.stop()
+        self._membership.cancel()
+        await self._sinks.stop(deadline)
+
+    async def _be_member(self) -> None:
+        group, disk = self._journal.group, self._journal.disk
+        assert group is not None
+
+        async def before_joining() -> None:
+            if disk:
+                await disk.hand_over(group)
+
+        with self._membership:
+            await group.run(self._roster.reconcile, before_joining)
+
+    async def _forget_gone_targets(self) -> None:
+        while True:
+            # Sleep first: just after a start, discovery has not yet said which targets exist.
+            await anyio.sleep(max(min(self.config.top.forget_after, 900), 1))
+            for store in filter(None, (self._journal.disk, self._journal.group)):
+                with suppress(CommitError):  # the polls report a store that fails
+                    await store.forget(self._roster, self.config.top.forget_after)
+
+
+def _broker_sinks(config: Config) -> list[object]:
+    return [entry for entry in config.sinks if isinstance(entry.plugin, BrokerPlugin)]
+
+
+def _reasons_not_ready(status: Status) -> list[str]:
+    """Ready means delivering. One target that is down is the cluster's trouble; all of them down is ours."""
+    reasons = [f"sink {sink.name}: {sink.error}" for sink in status.sinks if not sink.up]
+    reasons += sorted({target.problems[COMMIT] for target in status.targets if COMMIT in target.problems})
+    if status.group and not status.group.joined:
+        reasons.append(f"group {status.group.name}: {status.group.error or 'not joined yet'}")
+    polled = [target for target in status.targets if target.source != "clustertap"]
+    if polled and not any(target.up for target in polled):
+        reasons.append("no target is up")
+    return reasons
+
+
+@asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Service]:
+    """Run until the block ends, then flush within `shutdown_timeout`."""
+    async with AsyncExitStack() as stack:
+        disk = None
+        if config.top.state_dir:
+            from pipeline.journal.disk import DiskStore  # a node agent has no need of SQLite's memory
+
+            disk = DiskStore(config.top.state_dir)
+            stack.callback(disk.close)
+        tasks = await stack.enter_async_context(anyio.create_task_group())
+        service = Service(config, Journal(disk, config.build_group()), tasks)
+        if config.top.admin:
+            from pipeline import admin, web
+
+            await stack.enter_async_context(web.serve(admin.app(service.status), config.top.admin.listen))
+        await service.start()
+        yield service
+        await service.stop()
+        tasks.cancel_scope.cancel()

@@ -1,0 +1,193 @@
+"""Reaching a Kafka cluster: clients, topics, and errors that name their cause."""
+
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.conn import create_conn
+from msgspec import Struct
+
+from pipeline import ConfigError, SinkError
+from pipeline.log import log
+from pipeline.text import describe
+from sinks.kafka.config import Broker, KafkaConfig
+
+FAILURES = (errors.KafkaError, OSError, EOFError, ConfigError)  # OSError includes time-outs and TLS
+REQUEST_SECONDS = 10.0
+
+_TOPIC_EXISTS = 36
+_NOT_AUTHORIZED = 29
+_CURES: Mapping[type, str] = {
+    errors.TopicAuthorizationFailedError: "the ACLs do not allow this user that topic",
+    errors.GroupAuthorizationFailedError: "the ACLs do not allow this user that consumer group",
+    errors.TransactionalIdAuthorizationFailed: "the ACLs do not allow this user that transactional id",
+    errors.ClusterAuthorizationFailedError: "the ACLs do not allow this user to write to any topic",
+    errors.InvalidTimestampError: "the broker refuses this host's time; set the clock",
+    errors.InvalidSessionTimeoutError: "the broker refuses group.session_timeout; see its group.min.session.timeout.ms",
+    errors.ProducerFenced: "another member has taken over",
+}
+
+
+class Topic(Struct, frozen=True):
+    name: str
+    partitions: int
+    settings: Mapping[str, str] = {}
+
+
+def data_topics(config: KafkaConfig) -> list[Topic]:
+    settings = {"retention.ms": str(round(config.retention * 1000))} if config.retention else {}
+    return [Topic(name, config.partitions, settings) for name in dict.fromkeys((config.topic, config.events_topic))]
+
+
+def explain(error: BaseException) -> str:
+    if cure := _CURES.get(type(error)):
+        return f"{cure} ({error})"
+    if isinstance(error, TimeoutError):
+        return f"Kafka did not answer within {REQUEST_SECONDS:g}s"
+    return explain(error.__cause__) if error.__cause__ else describe(error)
+
+
+class Cluster:
+    """Every method raises `SinkError` where Kafka fails."""
+
+    def __init__(self, config: KafkaConfig) -> None:
+        self.config = config
+        self._tls: ssl.SSLContext | None = None
+
+    def _security(self) -> dict[str, Any]:
+        tls, sasl = self.config.tls, self.config.sasl
+        self._tls = self._tls or (tls.context() if tls else None)
+        options: dict[str, Any] = {
+            "client_id": "clustertap",
+            "request_timeout_ms": int(REQUEST_SECONDS * 1000),
+            "security_protocol": ("SASL_" if sasl else "") + ("SSL" if tls else "PLAINTEXT"),
+            "ssl_context": self._tls,
+        }
+        if sasl:
+            options["sasl_mechanism"] = sasl.mechanism
+            options["sasl_plain_username"] = sasl.username
+            options["sasl_plain_password"] = sasl.password.reveal()
+        return options
+
+    async def _started(self, client_type: Any, **options: Any) -> Any:
+        client = None
+        try:
+            try:
+                client = client_type(bootstrap_servers=list(self.config.brokers), **self._security(), **options)
+                with anyio.fail_after(REQUEST_SECONDS * (len(self.config.brokers) + 0.5)):
+                    await client.start()
+            except BaseException:
+                if client is not None:
+                    await close(client)
+                self._tls = None  # certificates may have been renewed, so load them again
+                raise
+        except (errors.KafkaConnectionError, EOFError):
+            raise SinkError(await self._why_unreachable()) from None
+        except FAILURES as error:
+            raise SinkError(explain(error)) from None
+        return client
+
+    async def _why_unreachable(self) -> str:
+        """aiokafka raises one error for every cause, so knock once more to learn which it is."""
+        return "; ".join([f"cannot reach {broker}: {await self._knock(broker)}" for broker in self.config.brokers[:3]])
+
+    async def _knock(self, broker: Broker) -> str:
+        try:
+            (await create_conn(broker.host, broker.port, **self._security())).close()
+        except ssl.SSLCertVerificationError as error:
+            return f"{error.verify_message}; set tls.ca_file to the authority that signed its certificate"
+        except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError) as error:
+            return f"{error}; check sasl.mechanism, sasl.username and sasl.password"
+        except TimeoutError:
+            return "it does not answer"
+        except (errors.KafkaError, EOFError, ConnectionResetError, ssl.SSLError) as error:
+            return f"it ends the connection ({type(error).__name__}); check that tls and sasl fit that listener"
+        except FAILURES as error:
+            return os.strerror(error.errno) if isinstance(error, ConnectionError) and error.errno else describe(error)
+        return "it takes the connection but not a request; check that tls and sasl fit that listener"
+
+    async def producer(self, transactional_id: str | None = None) -> AIOKafkaProducer:
+        """With an id, starting it fences any earlier producer of that id, and ends that one's transaction."""
+        return await self._started(
+            AIOKafkaProducer, enable_idempotence=True, acks="all", transactional_id=transactional_id
+        )
+
+    @asynccontextmanager
+    async def consumer(self, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
+        async with self._client(
+            AIOKafkaConsumer, isolation_level="read_committed", enable_auto_commit=False, **options
+        ) as consumer:
+            yield consumer
+
+    @asynccontextmanager
+    async def _client(self, client_type: Any, **options: Any) -> AsyncIterator[Any]:
+        client = await self._started(client_type, **options)
+        try:
+            yield client
+        except FAILURES as error:
+            if isinstance(error, BrokenPipeError):  # the caller's output, not ours
+                raise
+            raise SinkError(explain(error)) from None
+        finally:
+            await close(client)
+
+    async def survey(self) -> tuple[int, dict[str, int]]:
+        """The number of brokers, and the partitions of each topic that this user may see."""
+        async with self._client(AIOKafkaAdminClient) as admin:
+            return await _survey(admin)
+
+    async def ensure(self, topics: list[Topic]) -> dict[str, int]:
+        """Create the topics that are missing, if allowed. Gives the number of partitions that each has."""
+        async with self._client(AIOKafkaAdminClient) as admin:
+            brokers, existing = await _survey(admin)
+            if missing := [topic for topic in topics if topic.name not in existing]:
+                await self._create(admin, missing, self.config.replication or min(brokers, 3))
+                with anyio.fail_after(REQUEST_SECONDS):
+                    while any(topic.name not in existing for topic in topics):
+                        await anyio.sleep(0.05)
+                        _, existing = await _survey(admin)
+        return {topic.name: existing[topic.name] for topic in topics}
+
+    async def _create(self, admin: AIOKafkaAdminClient, topics: list[Topic], replication: int) -> None:
+        if not self.config.create_topics:
+            raise SinkError(missing_topic(topics[0].name) + ", and create_topics is false")
+        wanted = [NewTopic(t.name, t.partitions, replication, topic_configs=dict(t.settings)) for t in topics]
+        for name, code, *message in (await admin.create_topics(wanted)).topic_errors:  # it does not raise
+            if code == _NOT_AUTHORIZED:
+                raise SinkError(missing_topic(name) + ", and the ACLs do not allow creating it")
+            if code not in (0, _TOPIC_EXISTS):
+                raise SinkError(f"cannot create the topic {name}: {next(iter(message), None) or errors.for_code(code)}")
+            if code == 0:
+                log.info("created the Kafka topic %s", name)
+
+
+def missing_topic(name: str) -> str:
+    return f"the topic {name} does not exist or is hidden from this user"
+
+
+async def _survey(admin: AIOKafkaAdminClient) -> tuple[int, dict[str, int]]:
+    """Asks for all topics, since asking for one by name makes many brokers create it with their own defaults."""
+    try:
+        brokers = (await admin.describe_cluster())["brokers"]
+    except errors.NodeNotReadyError:
+        raise SinkError(
+            "a broker cannot be reached by the name it gives for itself; see its advertised.listeners"
+        ) from None
+    described = await admin.describe_topics()
+    return len(brokers), {topic["topic"]: len(topic["partitions"]) for topic in described if topic["partitions"]}
+
+
+async def close(client: Any) -> None:
+    """Let go of a client promptly, even while cancelled or with the broker gone."""
+    if isinstance(client, AIOKafkaProducer):
+        # `stop` would wait for ever for unsent batches, and aiokafka has no public way to give them up.
+        client._message_accumulator.fail_all(errors.ProducerClosed())
+    with anyio.move_on_after(1, shield=True), suppress(*FAILURES):
+        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+    with anyio.move_on_after(1, shield=True), suppress(*FAILURES):
+        await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()

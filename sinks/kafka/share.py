@@ -1,0 +1,188 @@
+"""One partition of a poller group, while this member owns it.
+
+Safety rests on the order in `_take_over`, not on the group protocol, which can leave two members both believing that
+they own a partition:
+
+1. Start the producer. It has the partition's transactional id, so Kafka fences every earlier one and ends its
+   transaction. From here on nobody else can commit without fencing us.
+2. Read the state to its end.
+3. Commit only polls that started from that state.
+
+After any error it is unknown what was committed, so everything is forgotten and the order starts again.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Container, Mapping
+
+import anyio
+from aiokafka import AIOKafkaProducer, TopicPartition
+from msgspec import Struct, field
+
+from pipeline import SinkError
+from pipeline.durable import Commit
+from pipeline.errors import CommitError
+from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, close, explain
+from sinks.kafka.config import KafkaConfig
+from sinks.kafka.reading import read_to_end
+from sinks.kafka.sending import Limits, RefusedError, Shipment
+from sinks.kafka.stored import States
+
+_RETRY_SECONDS = 1.0
+_HURRY_SECONDS = 3.0
+_RECORDS_PER_SHIPMENT = 5000
+_NOT_OURS = "its partition has gone to another member"
+
+
+class Common(Struct):
+    """What all the shares of a member have in common."""
+
+    cluster: Cluster
+    sinks: Mapping[str, KafkaConfig]
+    prefix: str  # of the transactional ids
+    state_topic: str
+    confirm: Callable[[int], Awaitable[None]]  # raises unless the broker agrees that the partition is ours
+    limits: Limits = field(default_factory=Limits)
+
+
+class _Waiting(Struct):
+    commit: Commit
+    due: float
+    done: anyio.Event = field(default_factory=anyio.Event)
+    error: str | None = _NOT_OURS  # until it has committed
+
+
+class Share:
+    def __init__(self, partition: int, common: Common) -> None:
+        self.scope = anyio.CancelScope()
+        self._partition = partition
+        self._common = common
+        self._states: States | None = None  # known only while our producer is the latest
+        self._error: str | None = None
+        self._waiting: list[_Waiting] = []
+        self._hurried = False
+        self._wanted = anyio.Event()  # a partition with no target needs no producer
+        self._tried = anyio.Event()
+        self._wake = anyio.Event()
+
+    async def load(self, target: str) -> bytes | None:
+        return (await self._current()).get(target)
+
+    async def _current(self) -> States:
+        """Waits for the first attempt only. After that it fails at once, so that polls go on during an outage."""
+        self._wanted.set()
+        await self._tried.wait()
+        if self._states is None:
+            raise CommitError(self._error or _NOT_OURS)
+        return self._states
+
+    async def commit(self, commit: Commit) -> None:
+        await self._current()
+        waiting = _Waiting(commit, anyio.current_time() + commit.patience)
+        self._waiting.append(waiting)
+        self._wake.set()
+        await waiting.done.wait()
+        if waiting.error:
+            raise CommitError(waiting.error)
+
+    async def forget(self, keep: Container[str], idle_seconds: float) -> None:
+        states = await self._current()
+        for target in states.idle_since(time.time() - idle_seconds):
+            if target not in keep:
+                await self.commit(
+                    Commit(target=target, local=False, based_on=states.get(target), state=b"", patience=0)
+                )
+
+    def hurry(self) -> None:
+        self._hurried = True
+        self._wake.set()
+        self.scope.deadline = anyio.current_time() + _HURRY_SECONDS
+
+    async def run(self) -> None:
+        try:
+            with self.scope:
+                await self._wanted.wait()
+                while True:
+                    try:
+                        await self._take_over()
+                    except (SinkError, RefusedError, *FAILURES) as error:
+                        self._give_up(f"cannot commit to Kafka: {explain(error)}")
+                    await anyio.sleep(_RETRY_SECONDS)
+        finally:
+            self._give_up(_NOT_OURS)
+
+    def _give_up(self, reason: str) -> None:
+        self._states, self._error = None, reason
+        self._tried.set()
+        for waiting in self._waiting:
+            waiting.error = reason
+            waiting.done.set()
+        self._waiting.clear()
+
+    async def _take_over(self) -> None:
+        await self._common.confirm(self._partition)  # or a member that woke from a freeze would fence the true owner
+        producer = await self._common.cluster.producer(f"{self._common.prefix}.{self._partition}")
+        try:
+            states = self._states = await self._read_states()
+            self._tried.set()
+            while True:
+                await self._until_due()
+                await self._commit_waiting(producer, states)
+        finally:
+            self._states = None
+            await close(producer)
+
+    async def _read_states(self) -> States:
+        states, place = States(), TopicPartition(self._common.state_topic, self._partition)
+        async with self._common.cluster.consumer(auto_offset_reset="earliest", fetch_max_wait_ms=20) as consumer:
+            consumer.assign([place])
+            async for records in read_to_end(consumer, [place]):
+                for record in records:
+                    states.apply((record.key or b"", record.value), record.timestamp / 1000)
+        return states
+
+    async def _until_due(self) -> None:
+        """A transaction costs as much as several small polls, so polls wait a little to share one."""
+        while True:
+            due = min((waiting.due for waiting in self._waiting), default=float("inf"))
+            if self._waiting and (self._hurried or due <= anyio.current_time()):
+                return
+            self._wake = anyio.Event()
+            with anyio.CancelScope(deadline=due):
+                await self._wake.wait()
+
+    async def _commit_waiting(self, producer: AIOKafkaProducer, states: States) -> None:
+        taken = list(self._waiting)
+        valid = [waiting for waiting in taken if states.get(waiting.commit.target) == waiting.commit.based_on]
+        valid = list({waiting.commit.target: waiting for waiting in valid}.values())
+        written = [message for w in valid for message in states.replacing(w.commit.target, w.commit.state)]
+        if valid:
+            await producer.begin_transaction()
+            shipment = await self._send_records(producer, [waiting.commit for waiting in valid])
+            shipment.add(self._common.state_topic, self._partition, written)
+            await shipment.send(producer)
+            with anyio.fail_after(REQUEST_SECONDS):
+                await producer.commit_transaction()
+        for message in written:
+            states.apply(message, time.time())
+        for waiting in taken:
+            waiting.error = "another member polled it meanwhile"
+        for waiting in valid:
+            waiting.error = None
+        for waiting in taken:
+            waiting.done.set()
+        del self._waiting[: len(taken)]
+
+    async def _send_records(self, producer: AIOKafkaProducer, commits: list[Commit]) -> Shipment:
+        """Sends full shipments, and returns the last one for the state to ride in."""
+        shipment, count = Shipment(self._common.limits, transactional=True), 0
+        for commit in commits:
+            for sink, pieces in commit.records.items():
+                config = self._common.sinks[sink]
+                for records in pieces:
+                    topic = config.events_topic if records.events else config.topic
+                    shipment.add_records(topic, len(await producer.partitions_for(topic)), records)
+                    commit.rejected[sink] = commit.rejected.get(sink, 0) + shipment.drop_oversized(topic)
+                    if (count := count + len(records)) >= _RECORDS_PER_SHIPMENT:
+                        await shipment.send(producer)
+                        count = 0
+        return shipment

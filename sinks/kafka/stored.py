@@ -1,0 +1,73 @@
+"""The format of a group's state topic.
+
+A target's state is cut into pieces that fit any broker's default limit. Each is a record with the key
+`state/<piece>/<target>` and the value `<format version, 1 byte><number of pieces, 4 bytes><bytes>`. The pieces of a
+state are written in one transaction. A state brought in from a state directory has `adopted/` in place of `state/`,
+is written outside any transaction, and counts only while the target has no other.
+"""
+
+import struct
+
+from msgspec import Struct
+
+from pipeline.errors import CommitError
+from sinks.kafka.sending import Message
+
+FORMAT_VERSION = 1
+OWN, ADOPTED = "state", "adopted"
+
+_PIECE_BYTES = 512 * 1024
+_HEADER = struct.Struct(">BI")
+
+
+def messages(kind: str, target: str, state: bytes) -> list[Message]:
+    starts = range(0, len(state), _PIECE_BYTES)
+    header = _HEADER.pack(FORMAT_VERSION, len(starts))
+    return [(_key(kind, n, target), header + state[start : start + _PIECE_BYTES]) for n, start in enumerate(starts)]
+
+
+def _key(kind: str, piece: int, target: str) -> bytes:
+    return f"{kind}/{piece}/{target}".encode()
+
+
+class _Held(Struct):
+    values: dict[bytes, bytes] = {}
+    written: float = 0.0  # Unix seconds
+
+
+class States:
+    """What one partition of the topic holds."""
+
+    def __init__(self) -> None:
+        self._targets: dict[str, _Held] = {}
+
+    def apply(self, message: Message, written: float) -> None:
+        key, value = message
+        target = key.decode(errors="replace").split("/", 2)[-1]
+        held = self._targets.setdefault(target, _Held())
+        held.written = written
+        if value is None:
+            held.values.pop(key, None)
+        else:
+            held.values[key] = value
+        if not held.values:
+            del self._targets[target]
+
+    def get(self, target: str) -> bytes | None:
+        values = self._targets.get(target, _Held()).values
+        for kind in (OWN, ADOPTED):
+            if len(first := values.get(_key(kind, 0, target), b"")) >= _HEADER.size:
+                version, count = _HEADER.unpack_from(first)
+                if version > FORMAT_VERSION:
+                    raise CommitError(f"its state has format {version}, from a newer clustertap; upgrade this one")
+                pieces = (values.get(_key(kind, n, target), b"") for n in range(min(count, len(values))))
+                return b"".join(piece[_HEADER.size :] for piece in pieces)
+        return None
+
+    def replacing(self, target: str, state: bytes) -> list[Message]:
+        """The messages that store a new state and remove every other piece. An empty state removes the target."""
+        new = dict(messages(OWN, target, state))
+        return [*new.items(), *((key, None) for key in self._targets.get(target, _Held()).values if key not in new)]
+
+    def idle_since(self, when: float) -> list[str]:
+        return [target for target, held in self._targets.items() if held.written < when]
