@@ -1,0 +1,13 @@
+"""Scoot's scheduler, workers and API servers, read from `/admin/metrics.json`."""
+
+from pipeline import Context, Source, SourcePlugin
+from sources.scoot.catalog import METRICS
+from sources.scoot.target import ScootConfig, ScootTarget
+from sources.snapshot import TARGET_LABELS
+
+
+def _build(config: ScootConfig, _context: Context) -> Source:
+    return Source([ScootTarget(config, url) for url in config.base_urls()])
+
+
+PLUGIN = SourcePlugin(config=ScootConfig, build=_build, metrics=METRICS, labels=TARGET_LABELS)

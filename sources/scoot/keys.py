@@ -1,0 +1,53 @@
+"""From a raw key to its metric and labels, and what the values of a snapshot mean."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from pipeline import Kind, Metric, uncatalogued
+from sources.keytable import QUANTILES
+from sources.scoot.catalog import STATS
+from sources.snapshot import Snapshot, amount
+
+_SUMMARIES = ("avg", "sum", *QUANTILES)
+_UPTIMES = ("schedUptimeGauge_ms", "workerUptimeGauge_ms", "bundlestoreUptimeGauge_ms")
+# A worker's uptime begins when it is ready. One of these two holds the time before that, and the other is 0 or absent.
+_INIT_TIMES = ("workerActiveInitLatency_ms", "workerFinishedInitLatency_ms")
+
+
+@lru_cache(maxsize=4096)  # every worker has the same keys
+def resolve_key(key: str) -> tuple[Metric, Mapping[str, str]]:
+    path, _, stat = key.rpartition("/")
+    server, _, scope = path.partition("/")
+    # The API server's cache writes its start gauge under an empty name.
+    row = STATS.find(stat or "bundlestoreStartGauge")
+    if row is None:
+        return uncatalogued("scoot", key)
+    labels = {name: text.replace("_SLASH_", "/") for name, text in row.labels.items()}
+    return row.metric, {"server": server, "scope": scope, **labels}
+
+
+def counter_keys(values: Snapshot) -> frozenset[str]:
+    return frozenset(key for key in values if _is_counter(key.rpartition("/")[2]))
+
+
+def _is_counter(stat: str) -> bool:
+    row = STATS.exact.get(stat)
+    return row is not None and row.metric.kind is Kind.COUNTER
+
+
+def age_of(values: Snapshot) -> float | None:
+    """How long the server had run when it took the snapshot, in seconds."""
+    stats = {key.rpartition("/")[2]: value for key, value in values.items() if key.endswith(_UPTIMES + _INIT_TIMES)}
+    spans = [amount(value) for value in stats.values()]
+    return sum(filter(None, spans)) / 1000 if spans and None not in spans else None
+
+
+def drop_unmeasured(values: Snapshot) -> None:
+    """Scoot writes "no data" as a number: zeros for a minute with no event, and -1 for memory."""
+    for key in [key for key in values if key.endswith((".count", "/memory"))]:
+        summaries = [key.removesuffix("count") + summary for summary in _SUMMARIES]
+        if key.endswith("/memory") and values[key] == -1:
+            del values[key]
+        elif values[key] == 0 and (_is_counter(key.rpartition("/")[2]) or values.keys() >= set(summaries)):
+            for summary in summaries:
+                values.pop(summary, None)

@@ -1,0 +1,104 @@
+"""One Scoot server. It takes a snapshot once a minute and serves that, so most replies repeat the one before.
+
+Dividing by the time between polls would give rates of 0, 0, 0, 0, 0 and six times the truth. The uptime inside the
+snapshot is the true clock. A repeat leaves that clock where it was, and so gives no samples.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from typing import ClassVar
+
+import httpx
+from msgspec import Struct
+from msgspec.structs import replace
+
+from pipeline import ConfigError, Duration, Metric, Moment, Part, Reading, Window
+from sources.http import HttpConfig
+from sources.scoot.catalog import SNAPSHOT_SECONDS
+from sources.scoot.keys import age_of, counter_keys, drop_unmeasured, resolve_key
+from sources.snapshot import SnapshotTarget, decode_snapshot, restarted
+
+
+class ScootConfig(HttpConfig, frozen=True, kw_only=True):
+    default_port: ClassVar[int] = 9091
+    routes: ClassVar[str] = r"/admin(/metrics\.json)?"
+
+    snapshot_interval: Duration = Duration(SNAPSHOT_SECONDS)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_distinct_instances()
+        if self.snapshot_interval <= 0:
+            raise ConfigError("snapshot_interval", "must be more than 0")
+
+
+class Memory(Struct, frozen=True, kw_only=True):
+    """The latest snapshot."""
+
+    digest: bytes
+    first_seen: Moment
+    last_seen: Moment
+    age: float | None  # the server's, when it took the snapshot
+    clock: float  # follows the age, but goes on where that is missing or stuck
+    epoch: int
+    counters: frozenset[str]  # all that this life has shown; a counter appears at its first use
+
+
+class ScootTarget(SnapshotTarget[Memory]):
+    memory_type = Memory
+
+    def __init__(self, config: ScootConfig, base_url: httpx.URL) -> None:
+        super().__init__("scoot", config, base_url.join("admin/metrics.json"))
+        self._period = float(config.snapshot_interval)
+        self._max_series = config.max_series
+
+    async def poll(self, memory: Memory | None) -> Reading[Memory]:
+        body = await self.download()
+        now = Moment.now()
+        digest = hashlib.blake2b(body, digest_size=8).digest()
+        if memory and digest == memory.digest:
+            repeat = Part(values={}, moment=now, epoch=str(memory.epoch), clock=memory.clock)
+            return Reading(parts=[repeat], memory=replace(memory, last_seen=now))
+
+        values = await decode_snapshot(body, self.origin, self._max_series)
+        age = age_of(values) if values else 0.0  # a server answers `{}` until its first snapshot
+        counters = counter_keys(values)
+        drop_unmeasured(values)
+        if memory and not self._restarted(memory, age, now):
+            epoch, known, passed = memory.epoch, memory.counters, self._passed(memory, age, now)
+            clock = memory.clock + passed
+        else:
+            epoch, known, passed = memory.epoch + 1 if memory else 0, frozenset(), age or 0.0
+            clock = passed
+        part = Part(values=values, moment=now, epoch=str(epoch), clock=clock, born=lambda key: key not in known)
+        if passed > 1.5 * self._period:  # even a count that is new may have had a minute that no poll saw
+            part.incomplete = {key for key in counters if key.endswith(".count")}
+        remembered = Memory(
+            digest=digest, first_seen=now, last_seen=now, age=age, clock=clock, epoch=epoch, counters=known | counters
+        )
+        return Reading(parts=[part], memory=remembered)
+
+    def resolve(self, part: str, key: str) -> tuple[Metric, Mapping[str, str]]:
+        metric, labels = resolve_key(key)
+        if metric.falls and self._period != SNAPSHOT_SECONDS:
+            metric = replace(metric, falls=Window(self._period))
+        return metric, labels
+
+    async def probe(self) -> str:
+        values = await decode_snapshot(await self.download(), self.origin, self._max_series)
+        if not values:
+            return "started less than a minute ago, so it has no snapshot yet"
+        return f"{len(values)} values"
+
+    def _restarted(self, before: Memory, age: float | None, now: Moment) -> bool:
+        if age is None or before.age is None:
+            return age == 0
+        # A snapshot is up to a period old, and the uptime in it a moment older.
+        least = now.seconds_since(before.first_seen) - 1.1 * self._period
+        return restarted(before.age, age, least_passed=least, most_passed=now.seconds_since(before.last_seen))
+
+    def _passed(self, before: Memory, age: float | None, now: Moment) -> float:
+        """Seconds from the last snapshot to this one: by the uptime, or else in whole periods."""
+        if age is not None and before.age is not None and age > before.age:
+            return age - before.age
+        return max(1, round(now.seconds_since(before.first_seen) / self._period)) * self._period
