@@ -30,6 +30,7 @@ class Span(Struct, frozen=True, gc=False):
     restarted: bool = False  # the epoch changed
     cleared: bool = False  # the source saw signs of a clear
     missed: bool = False  # polls were missed
+    inherited: bool = False  # the new epoch may not have begun at 0
 
 
 class Growth(Struct, frozen=True, gc=False):
@@ -56,7 +57,7 @@ def grow(falls: Fall | None, before: Number, now: Number, span: Span) -> Growth:
         missed = span.restarted or span.seconds > 1.5 * falls.seconds
         return Growth(now, (INCOMPLETE,) if missed else (), now)
     if span.restarted:
-        return Growth(None, (RESET,), now) if isinstance(falls, Rebuilds) else _reset(falls, now)
+        return Growth(None, (RESET,), now) if span.inherited or isinstance(falls, Rebuilds) else _reset(falls, now)
     if is_saturated(falls, now) and now >= before:
         return Growth(now - before or None, (SATURATED,), now)
     if isinstance(falls, Dips):

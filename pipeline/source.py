@@ -52,6 +52,7 @@ class Part(Struct, kw_only=True):
     gone: Callable[[str], bool] | None = None  # asked of a known key that `values` lacks: has it ended?
     incomplete: Container[str] = ()  # counters whose growth may be too low
     cleared: bool = False  # there are signs of a clear, so a fall is a reset and never a wrap
+    inherited: bool = False  # this epoch's counters may not have begun at 0, so its reset has no delta
 
 
 class Reading(Struct, Generic[MemoryT], kw_only=True):

@@ -234,7 +234,7 @@ class _PartReader:
             else:
                 seconds = now.clock - since.clock
             missed = seconds > 1.5 * self._policy.interval
-            span = self._spans[since] = Span(seconds, restarted, self._part.cleared, missed)
+            span = self._spans[since] = Span(seconds, restarted, self._part.cleared, missed, self._part.inherited)
         return span
 
 
