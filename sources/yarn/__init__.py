@@ -1,0 +1,9 @@
+"""Hadoop YARN: cluster, queue and node metrics, application events, and usage that can be billed."""
+
+from pipeline import SourcePlugin
+from sources.yarn.catalog import METRICS
+from sources.yarn.config import YarnConfig
+from sources.yarn.event_types import EVENT_TYPES
+from sources.yarn.poller import build
+
+PLUGIN = SourcePlugin(config=YarnConfig, build=build, metrics=METRICS, events=EVENT_TYPES, labels=("cluster",))

@@ -1,0 +1,73 @@
+"""Requests to Hadoop's web servers: its three ways to log in, and errors that name the setting to change."""
+
+from collections.abc import AsyncGenerator, Collection
+
+import httpx
+
+from pipeline import SourceError
+from pipeline.kerberos import KerberosConfig, KerberosError
+from sources.http import Client, StatusError, instance
+from sources.yarn.config import YarnConfig
+
+
+class _Negotiate(httpx.Auth):
+    """SPNEGO, when the server asks for it. It then sets a cookie that serves until it asks again."""
+
+    def __init__(self, kerberos: KerberosConfig) -> None:
+        self._kerberos = kerberos
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        response = yield request
+        if response.status_code == 401 and "negotiate" in _schemes(response.headers):
+            request.headers.pop("Cookie", None)
+            request.headers["Authorization"] = await self._kerberos.negotiate(request.url.host)
+            yield request
+
+
+class Access:
+    def __init__(self, config: YarnConfig, servers: Collection[httpx.URL]) -> None:
+        self._config = config
+        self._client = Client(config, auth=_Negotiate(config.kerberos) if config.kerberos else None, peers=servers)
+        self._identity = {"user.name": config.username} if config.username and not config.password else {}
+
+    async def get(self, server: httpx.URL, route: str, **query: object) -> bytearray:
+        parameters = {name: str(value) for name, value in query.items()} | self._identity
+        try:
+            body = await self._client.get(server.join(route).copy_merge_params(parameters))
+        except KerberosError as error:
+            raise SourceError(f"{instance(server)}: {error}") from None
+        except StatusError as error:
+            if cure := self._cure(error):
+                error.args = (f"{error}; {cure}",)
+            raise
+        if body.startswith(b"This is standby RM"):  # early HA versions say it with 200
+            raise SourceError(f"{instance(server)} is a standby; list every ResourceManager in urls")
+        return body
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+    def _cure(self, error: StatusError) -> str:
+        config, schemes = self._config, _schemes(error.headers)
+        if error.status == 307:
+            return "it is a standby, and knows of no active ResourceManager"
+        if error.status == 403:
+            return "check that the user or principal may read it (yarn.admin.acl)"
+        if error.status != 401:
+            return ""
+        if "negotiate" in schemes and config.kerberos:
+            return "it refused the Kerberos ticket; check kerberos.service and the host's name in the URL"
+        if "negotiate" in schemes:
+            return "it wants Kerberos; set kerberos"
+        if "basic" in schemes:
+            return (
+                "check username and password" if config.password else "it wants Basic auth; set username and password"
+            )
+        if "pseudoauth" in schemes:
+            return "it wants user.name; set username, with no password"
+        return "set username, username and password, or kerberos, as the server requires"
+
+
+def _schemes(headers: httpx.Headers) -> set[str]:
+    challenges = headers.get_list("www-authenticate", split_commas=True)
+    return {challenge.partition(" ")[0].lower() for challenge in challenges}

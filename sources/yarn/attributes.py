@@ -1,0 +1,65 @@
+"""The attributes of application events, from what the ResourceManager said and what the ledger holds."""
+
+import re
+from typing import Any
+
+from sources.yarn.applications import Application, Usage
+from sources.yarn.event_types import USAGE_METRICS
+from sources.yarn.memory import Tracked
+
+Attributes = dict[str, Any]  # None and "" stand for "does not apply"
+
+MAX_TEXT_BYTES = 64 * 1024  # users choose the text, and a record that outgrew Kafka's limit would be lost
+_RECOVERY_NOTE = "Attempt recovered after RM restart"
+_MASTER_CONTAINER = re.compile(r"/container_(?:e\d+_)?(\d+_\d+)_(\d{1,9})_\d+")
+
+
+def cut(text: str, size: int = MAX_TEXT_BYTES) -> str:
+    """At most `size` bytes of it, ending on a whole character."""
+    return text[:size].encode()[:size].decode(errors="ignore")
+
+
+def description(report: Application, tracked: Tracked) -> Attributes:
+    return {
+        "name": cut(report.name),
+        "type": tracked.type,
+        "user": tracked.user,
+        "queue": tracked.queue,
+        "priority": report.priority,
+        "tags": cut(report.application_tags).split(",") if report.application_tags else None,
+        "unmanaged": report.unmanaged_application,
+        "app_node_label_expression": report.app_node_label_expression,
+        "am_node_label_expression": report.am_node_label_expression,
+        "submitted_time": report.started_time or None,
+    }
+
+
+def outcome(report: Application, max_diagnostics_size: int) -> Attributes:
+    master = _MASTER_CONTAINER.search(report.am_container_logs)
+    return {
+        "state": report.state,
+        "final_status": report.final_status,
+        "launch_time": report.launch_time or None,
+        "finished_time": report.finished_time or None,
+        "diagnostics": cut(report.diagnostics.removeprefix(_RECOVERY_NOTE), max_diagnostics_size),
+        "latest_attempt": master and f"appattempt_{master[1]}_{int(master[2]):06}",
+    }
+
+
+def usage(tracked: Tracked) -> Attributes:
+    unbilled = tracked.totals if tracked.unbilled is None else tracked.unbilled
+    billed = {measure: total - unbilled.get(measure, 0) for measure, total in tracked.totals.items()}
+    return _named(tracked.totals, "") | _named(billed, "billed_")
+
+
+def _named(amounts: Usage, prefix: str) -> Attributes:
+    attributes: Attributes = {}
+    for measure, amount in amounts.items():
+        field, _, resource = measure.partition("/")
+        metric = USAGE_METRICS[field]
+        name = prefix + metric.name.rpartition(".")[2]
+        if resource:
+            attributes.setdefault(name, {})[resource] = amount
+        else:
+            attributes[name] = amount * metric.scale
+    return attributes

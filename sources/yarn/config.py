@@ -1,0 +1,44 @@
+"""The table `[[sources.yarn]]`."""
+
+from difflib import get_close_matches
+from typing import ClassVar, Literal
+
+import httpx
+
+from pipeline import ConfigError, Duration, Size
+from pipeline.kerberos import KerberosConfig
+from sources.http import HttpConfig
+from sources.yarn.event_types import EVENT_TYPES
+
+Route = Literal["metrics", "scheduler", "jmx", "nodes", "apps"]
+
+_TIMELINE_PORT = 8188
+
+
+class YarnConfig(HttpConfig, frozen=True, kw_only=True):
+    default_port: ClassVar[int] = 8088
+    routes: ClassVar[str] = r"/ws/v1(/(cluster|timeline)(/.*)?)?|/cluster(/(apps|nodes|scheduler|cluster)(/.*)?)?|/jmx"
+
+    kerberos: KerberosConfig | None = None
+    skip_routes: tuple[Route, ...] = ()
+    timeline_url: str | None = None
+    launch_command: bool = False
+    backfill: Duration | None = None
+    max_diagnostics_size: Size = Size(4000)
+    exclude_attributes: tuple[str, ...] = ()
+    forget_after: Duration = Duration(3600)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.kerberos and self.username:
+            raise ConfigError("kerberos", "cannot be used together with username")
+        if not self.timeline_base_url() and self.launch_command:
+            raise ConfigError("launch_command", "needs timeline_url, as only the Timeline Server has it")
+        attributes = sorted({name for event in EVENT_TYPES for name in event.attributes})
+        for name in self.exclude_attributes:
+            if name not in attributes:
+                hint = "".join(f"; did you mean {close!r}?" for close in get_close_matches(name, attributes, n=1))
+                raise ConfigError("exclude_attributes", f"no event has the attribute {name!r}{hint}")
+
+    def timeline_base_url(self) -> httpx.URL | None:
+        return self.base_url(self.timeline_url, "timeline_url", _TIMELINE_PORT) if self.timeline_url else None

@@ -1,0 +1,62 @@
+"""Asks the ResourceManager for just those applications that the ledger needs to hear of."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from urllib.parse import quote
+
+import anyio
+
+from pipeline import SourceError
+from pipeline.threads import in_daemon_thread
+from sources.http import StatusError
+from sources.yarn.applications import FINISHED_STATES, UNFINISHED_STATES, Application, parse_list, parse_one
+from sources.yarn.memory import Ledger
+from sources.yarn.window import Listing, opening
+
+Get = Callable[..., Awaitable[bytearray]]  # a route, and its parameters by name
+
+_MAX_LOOKUPS = 200  # for each poll; the rest wait for the next
+# From the newest version's to the oldest's. One that does not know a word answers 400.
+_DESELECTS = ("resourceRequests,timeouts,resourceInfo", "resourceRequests", "")
+
+
+class Lister:
+    def __init__(self) -> None:
+        self._deselects: dict[int, str] = {}  # what the ResourceManager of this epoch accepts
+
+    async def fetch(self, get: Get, ledger: Ledger | None, epoch: int, problems: dict[str, str]) -> Listing:
+        """The unfinished are read first, so that one which finishes in between is in both lists and not in neither."""
+        unfinished = await self._list(get, epoch, problems, states=",".join(UNFINISHED_STATES))
+        cursor, begin = opening(ledger, epoch, unfinished) if ledger else (0, 0)
+        finished = await self._list(get, epoch, problems, states=",".join(FINISHED_STATES), finishedTimeBegin=begin)
+        listing = Listing({report.id: report for report in unfinished + finished}, cursor)
+        if ledger:
+            await _look_up([name for name in ledger.open if name not in listing.reports], get, listing, problems)
+        return listing
+
+    async def _list(self, get: Get, epoch: int, problems: dict[str, str], **query: object) -> list[Application]:
+        deselects = self._deselects.get(epoch, _DESELECTS[0])
+        try:
+            body = await get("ws/v1/cluster/apps", **query, **({"deSelects": deselects} if deselects else {}))
+        except StatusError as error:
+            if error.status != 400 or not deselects:
+                raise
+            self._deselects = {epoch: _DESELECTS[_DESELECTS.index(deselects) + 1]}
+            return await self._list(get, epoch, problems, **query)
+        return await in_daemon_thread(partial(parse_list, body, problems))
+
+
+async def _look_up(missing: list[str], get: Get, listing: Listing, problems: dict[str, str]) -> None:
+    """An application that is in neither list stays open until the ResourceManager has answered for it."""
+    time_left = anyio.current_effective_deadline() - anyio.current_time()
+    with anyio.move_on_after(time_left / 2):
+        for name in missing[:_MAX_LOOKUPS]:
+            try:
+                listing.reports[name] = parse_one(await get(f"ws/v1/cluster/apps/{quote(name, safe='')}"), problems)
+            except SourceError as error:
+                if isinstance(error, StatusError) and error.status == 404:
+                    listing.unknown.add(name)
+                else:
+                    problems["unlisted applications"] = (
+                        "some are in no list and cannot be looked up; their bills stay open"
+                    )

@@ -1,0 +1,77 @@
+"""Finding the active one among a cluster's ResourceManagers. Only the route `info` never redirects."""
+
+from typing import NamedTuple
+
+import anyio
+import httpx
+
+from pipeline import Part, SourceError
+from pipeline.text import printable
+from sources.http import instance
+from sources.yarn.access import Access
+from sources.yarn.catalog import LEADERSHIP, RESOURCE_MANAGER
+from sources.yarn.cluster import Info, parse_info
+from sources.yarn.tables import Values, always
+
+
+class Survey(NamedTuple):
+    leader: httpx.URL
+    info: Info
+    part: Part
+    problems: dict[str, str]
+
+
+async def read_info(access: Access, server: httpx.URL) -> Info:
+    return parse_info(await access.get(server, "ws/v1/cluster/info"), instance(server))
+
+
+async def survey(access: Access, servers: list[httpx.URL], *, deadline: float, patience: float) -> Survey:
+    """Ask them all at once. When an active one has answered, the rest get `patience` seconds more."""
+    answers: dict[httpx.URL, Info] = {}
+    failures = {server: f"{instance(server)} did not answer in time" for server in servers}
+
+    async def ask(server: httpx.URL) -> None:
+        try:
+            info = answers[server] = await read_info(access, server)
+        except SourceError as error:
+            failures[server] = str(error)
+            return
+        del failures[server]
+        if info.active:
+            tasks.cancel_scope.deadline = min(tasks.cancel_scope.deadline, anyio.current_time() + patience)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.cancel_scope.deadline = deadline
+        for server in servers:
+            tasks.start_soon(ask, server)
+
+    active = [server for server in servers if server in answers and answers[server].active]
+    if not active:
+        raise SourceError(_explain(servers, answers, failures))
+    leader = max(active, key=lambda server: answers[server].started_on)  # a deposed one may not know it yet
+    problems = {f"ResourceManager {instance(server)}": failure for server, failure in failures.items()}
+    return Survey(leader, answers[leader], _as_part(servers, answers, leader), problems)
+
+
+def _explain(servers: list[httpx.URL], answers: dict[httpx.URL, Info], failures: dict[httpx.URL, str]) -> str:
+    if len(servers) == 1 and failures:
+        return failures[servers[0]]
+    states = [
+        failures.get(server) or f"{instance(server)} is {printable(answers[server].ha_state[:20].lower())}"
+        for server in servers
+    ]
+    hint = "" if failures else "; list every ResourceManager in urls"
+    return f"no ResourceManager is active ({'; '.join(states)}){hint}"
+
+
+def _as_part(servers: list[httpx.URL], answers: dict[httpx.URL, Info], leader: httpx.URL) -> Part:
+    values: Values = {}
+    part = Part(name="info", values=values, gone=always)
+    for server in servers:
+        prefix = RESOURCE_MANAGER.prefix(instance(server))
+        values[f"{prefix}up"] = int(server in answers)
+        values[f"{prefix}haState"] = int(instance(server) == instance(leader))
+        if server in answers:
+            values[f"{prefix}resourceManagerVersion/{answers[server].resource_manager_version}"] = 1
+    values[f"{LEADERSHIP.prefix()}startedOn"] = max(part.moment.wall - answers[leader].started_on, 0) / 1000
+    return part

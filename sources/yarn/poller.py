@@ -1,0 +1,111 @@
+"""One poll of a YARN cluster: find the leader, read its routes side by side, and see that it is still the leader."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import anyio
+from msgspec.structs import replace
+
+from pipeline import Context, Event, Metric, Moment, Reading, Source, SourceError, Target, uncatalogued
+from pipeline.threads import in_daemon_thread
+from sources.http import instance
+from sources.yarn import ledger
+from sources.yarn.access import Access
+from sources.yarn.catalog import TABLES
+from sources.yarn.cluster import UNCATALOGUED
+from sources.yarn.config import YarnConfig
+from sources.yarn.event_types import LEADER_CHANGED
+from sources.yarn.listing import Lister
+from sources.yarn.managers import read_info, survey
+from sources.yarn.memory import Memory
+from sources.yarn.routes import Routes
+from sources.yarn.tables import split_key
+from sources.yarn.timeline import Timeline
+
+# Shares of the poll's time. Each step ends early enough for the later ones, so a slow server costs only its own data.
+_PATIENCE = 0.1  # for a standby, once the leader has answered
+_ROUTES_END = 0.7
+_TIMELINE_END = 0.9
+
+
+class YarnTarget(Target[Memory]):
+    memory_type = Memory
+
+    def __init__(self, config: YarnConfig, context: Context) -> None:
+        self.name = f"yarn/{config.cluster}"
+        self.labels = {"cluster": config.cluster}
+        self._config = config
+        self._timeout = context.timeout
+        self._servers = config.base_urls()
+        self._access = Access(config, self._servers)
+        self._lister = Lister()
+        timeline_url = config.timeline_base_url()
+        self._timeline = Timeline(config, timeline_url) if timeline_url else None
+
+    async def poll(self, memory: Memory | None) -> Reading[Memory]:
+        start = anyio.current_time()
+        budget = min(anyio.current_effective_deadline() - start, self._timeout)
+        routes_deadline = start + _ROUTES_END * budget
+
+        found = await survey(self._access, self._servers, deadline=routes_deadline, patience=_PATIENCE * budget)
+        memory, events = self._follow_leader(memory or Memory(), instance(found.leader), found.info.started_on)
+        routes = Routes(partial(self._access.get, found.leader), self._lister, memory)
+        await routes.read(self._config.skip_routes, routes_deadline)
+        if await read_info(self._access, found.leader) != found.info:
+            raise SourceError("the active ResourceManager changed during the poll")
+
+        parts, problems = [found.part, *routes.parts], found.problems | routes.problems
+        if routes.listing is not None:
+            advance = partial(ledger.advance, memory.ledger, routes.listing, memory.epoch, memory.queue_paths)
+            entries = await in_daemon_thread(partial(advance, Moment.now(), self._config))
+            memory.ledger = entries.ledger
+            parts += entries.parts
+            events += entries.events
+            problems |= entries.problems
+        if self._timeline:
+            events, memory.awaited = await self._timeline.complete(
+                events, memory.awaited, Moment.now().wall, start + _TIMELINE_END * budget, problems
+            )
+        return Reading(parts=parts, events=list(map(self._trimmed, events)), memory=memory, problems=problems)
+
+    def resolve(self, part: str, key: str) -> tuple[Metric, Mapping[str, str]]:
+        if key.startswith(UNCATALOGUED):
+            return uncatalogued("yarn", key.removeprefix(UNCATALOGUED))
+        table, labels, field = split_key(key)
+        return TABLES[table].resolve(labels, field)
+
+    async def probe(self) -> str:
+        reading = await self.poll(None)
+        problems = dict(reading.problems)
+        if self._timeline:
+            try:
+                await self._timeline.probe()
+            except SourceError as error:
+                problems["Timeline Server"] = str(error)
+        leader = reading.memory.leader if reading.memory else ""
+        summary = f"{leader} is active, {sum(len(part.values) for part in reading.parts)} values"
+        return "; ".join([summary, *problems.values()])
+
+    async def aclose(self) -> None:
+        await self._access.aclose()
+        if self._timeline:
+            await self._timeline.aclose()
+
+    def _follow_leader(self, before: Memory, leader: str, epoch: int) -> tuple[Memory, list[Event]]:
+        """A copy of the memory, for this poll to fill in."""
+        memory = replace(before, leader=leader, epoch=epoch)
+        if before.epoch in (0, epoch):
+            return memory, []
+        memory.failover, memory.jmx_queues = Moment.now(), []
+        change = {"leader": leader, "previous_leader": before.leader}
+        return memory, [Event(LEADER_CHANGED, self._config.cluster, epoch, attributes=change)]
+
+    def _trimmed(self, event: Event) -> Event:
+        unwanted = self._config.exclude_attributes
+        if not unwanted:
+            return event
+        return replace(event, attributes={key: value for key, value in event.attributes.items() if key not in unwanted})
+
+
+def build(config: YarnConfig, context: Context) -> Source:
+    return Source([YarnTarget(config, context)])

@@ -1,0 +1,82 @@
+"""The active ResourceManager's routes, read side by side. One that fails or is too slow costs only its own metrics.
+
+Large replies are parsed in a thread, so that other targets' polls go on meanwhile.
+"""
+
+from collections.abc import Awaitable, Callable, Collection
+from functools import partial
+
+import anyio
+
+from pipeline import Moment, Part, SourceError
+from pipeline.threads import in_daemon_thread
+from sources.yarn import jmx
+from sources.yarn.cluster import parse_metrics
+from sources.yarn.listing import Get, Lister
+from sources.yarn.memory import Memory
+from sources.yarn.nodes import parse_nodes
+from sources.yarn.queues import parse_scheduler
+from sources.yarn.tables import always
+from sources.yarn.window import Listing
+
+_Problems = dict[str, str]
+
+
+class Routes:
+    """One read of them all. It notes in `memory`, the poll's own copy, what later polls need of the queues."""
+
+    def __init__(self, get: Get, lister: Lister, memory: Memory) -> None:
+        self._get = get
+        self._lister = lister
+        self._memory = memory
+        self.parts: list[Part] = []
+        self.listing: Listing | None = None
+        self.problems: _Problems = {}
+
+    async def read(self, skipped: Collection[str], deadline: float) -> None:
+        readers = {
+            "metrics": self._read_metrics,
+            "apps": self._read_apps,
+            "scheduler": self._read_scheduler,
+            "jmx": self._read_jmx,
+            "nodes": self._read_nodes,
+        }
+        async with anyio.create_task_group() as tasks:
+            for route, reader in readers.items():
+                if route not in skipped:
+                    tasks.start_soon(self._attempt, route, reader, deadline)
+
+    async def _attempt(self, route: str, reader: Callable[[_Problems], Awaitable[None]], deadline: float) -> None:
+        problems: _Problems = {}  # its own, as an abandoned thread may still write to it
+        with anyio.CancelScope(deadline=deadline) as scope:
+            try:
+                await reader(problems)
+                self.problems |= problems
+            except SourceError as error:
+                hint = '; if it is out of reach, set skip_routes = ["jmx"]' if route == "jmx" else ""
+                self.problems[route] = f"{error}{hint}"
+        if scope.cancelled_caught:
+            self.problems[route] = f"{route} was too slow; raise timeout, or add it to skip_routes"
+
+    async def _read_metrics(self, problems: _Problems) -> None:
+        self.parts.append(parse_metrics(await self._get("ws/v1/cluster/metrics"), self._memory.epoch, problems))
+
+    async def _read_apps(self, problems: _Problems) -> None:
+        self.listing = await self._lister.fetch(self._get, self._memory.ledger, self._memory.epoch, problems)
+
+    async def _read_scheduler(self, problems: _Problems) -> None:
+        body = await self._get("ws/v1/cluster/scheduler")
+        values, self._memory.queue_paths = await in_daemon_thread(partial(parse_scheduler, body, problems))
+        self.parts.append(Part(name="scheduler", values=values, gone=always))
+
+    async def _read_nodes(self, problems: _Problems) -> None:
+        body = await self._get("ws/v1/cluster/nodes")
+        self.parts.append(await in_daemon_thread(partial(parse_nodes, body, problems)))
+
+    async def _read_jmx(self, problems: _Problems) -> None:
+        memory = self._memory
+        settling = jmx.is_settling(memory.epoch, memory.failover, Moment.now())
+        body = await self._get("jmx", qry=jmx.QUERY)
+        parse = partial(jmx.parse_jmx, body, memory.epoch, memory.jmx_queues, settling=settling, problems=problems)
+        part, memory.jmx_queues = await in_daemon_thread(parse)
+        self.parts.append(part)

@@ -1,0 +1,83 @@
+"""Which finished applications to ask for, so that none is missed and the rest are not sent again at every poll."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from sources.yarn.applications import Application
+from sources.yarn.memory import Ledger
+
+# An application gets its finishing time before that is stored, and is listed as finished only after.
+_OVERLAP_MS = 60_000
+_REMEMBERED = 1000  # closed applications beyond the overlap, and dropped ones
+_ID = re.compile(r"application_(\d{1,18})_(\d{1,18})")
+
+
+class Listing(Struct):
+    reports: dict[str, Application]
+    cursor: int  # the ledger's, set back if the ResourceManager's clock is behind it
+    unknown: set[str] = set()  # open applications that the ResourceManager says it does not have
+
+
+def opening(ledger: Ledger, epoch: int, unfinished: list[Application]) -> tuple[int, int]:
+    """The cursor, and the finishing time to list from.
+
+    A clock that stepped back, or a new leader's slower one, must not hide what finishes by it.
+    """
+    cursor = min(ledger.cursor, _latest_time(unfinished) or ledger.cursor)
+    if epoch != ledger.epoch:
+        cursor = min(cursor, epoch)
+    return cursor, max(cursor - _OVERLAP_MS, ledger.horizon)
+
+
+def present(listing: Listing) -> int:
+    """The latest time that the ResourceManager's clock is known to have reached."""
+    return _latest_time(listing.reports.values())
+
+
+def _latest_time(reports: Iterable[Application]) -> int:
+    return max((min(report.started_time + report.elapsed_time, 2**53) for report in reports), default=0)
+
+
+def may_have_gap(ledger: Ledger, listing: Listing, epoch: int) -> bool:
+    """Whether applications may have come and gone unseen. The ResourceManager keeps only the last to finish."""
+    if ledger.witness in listing.reports:
+        return False
+    if ledger.witness and epoch != ledger.epoch:
+        return True
+    numbers = defaultdict(list)  # applications are numbered from 1 in each epoch
+    for submitted_in, number in _numbered(name for name in listing.reports if name not in ledger.open):
+        if (submitted_in, number) > ledger.newest:
+            numbers[submitted_in].append(number)
+    newest_epoch, newest_number = ledger.newest
+    return any(
+        max(seen) - len(seen) > (newest_number if submitted_in == newest_epoch else 0)
+        for submitted_in, seen in numbers.items()
+    )
+
+
+def move(before: Ledger, after: Ledger, listing: Listing) -> None:
+    """Set the new ledger's window, and forget what has long left it."""
+    closed_now = [
+        (report.finished_time, name)
+        for name, report in listing.reports.items()
+        if name in after.closed and name not in before.closed and report.finished_time > before.horizon
+    ]
+    kept_witness = before.witness if before.witness in listing.reports else ""
+    after.cursor, after.witness = max(closed_now, default=(listing.cursor, kept_witness))
+    if before.epoch not in (0, after.epoch):
+        after.cursor = min(after.cursor, after.epoch)
+    after.newest = max([before.newest, *_numbered(name for name in listing.reports if name not in before.open)])
+
+    after.horizon = before.horizon
+    if len(after.closed) > _REMEMBERED:
+        for name in sorted(after.closed, key=after.closed.__getitem__)[:-_REMEMBERED]:
+            if after.closed[name] < after.cursor - _OVERLAP_MS and name not in listing.reports:
+                after.horizon = max(after.horizon, after.closed.pop(name) + 1)
+    after.dropped = dict(list(after.dropped.items())[-_REMEMBERED:])
+
+
+def _numbered(names: Iterable[str]) -> list[tuple[int, int]]:
+    return [(int(match[1]), int(match[2])) for name in names if (match := _ID.fullmatch(name))]
