@@ -1,0 +1,152 @@
+"""A simulated YARN cluster: two ResourceManagers in HA, with jobs that come and go."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import request_response
+
+from pipeline import web
+from pipeline.records import Labels, Number
+from pipeline.settings import Address
+from pipeline.simulator import Simulator, Site
+from sources.yarn.catalog import QUEUE_COUNTERS
+from sources.yarn.simulator import wire
+from sources.yarn.simulator.model import Cluster, lineage
+
+_CLUSTER = "etl"
+_FAULT_SECONDS = 2
+_ROUTES = ("info", "metrics", "scheduler", "nodes", "apps", "jmx")
+_USAGE = {  # the model's names, as a metric and its further labels
+    "memory": ("memory_mebibyte_seconds", {}),
+    "cores": ("core_seconds", {}),
+    "gpus": ("resource_unit_seconds", {"resource": "yarn.io/gpu"}),
+    "preempted": ("preempted_non_am_containers", {}),
+    **{status: ("finished_applications", {"final_status": status}) for status in ("succeeded", "failed", "killed")},
+}
+
+
+class YarnSimulator(Simulator):
+    faults = ("failover", "restart", "cut_reply", "error_page")
+    demo_script = ((8.0, "failover"),)
+
+    def __init__(
+        self,
+        seed: int,
+        *,
+        queues: int = 4,
+        nodes: int = 8,
+        applications: int = 14,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.cluster = Cluster(seed, queues, nodes, applications, clock)
+        self._urls: list[str] = []
+        self._broken: dict[str, tuple[str, float]] = {}  # by route: the fault, and when it passes
+
+    @asynccontextmanager
+    async def serve(self, site: Site) -> AsyncIterator[dict[str, object]]:
+        async with AsyncExitStack() as stack:
+            self._urls = []
+            for manager in range(2):
+                address = Address(f"{site.host}:{site.port and site.port + manager}")
+                app = request_response(partial(self._answer, manager))
+                self._urls.append(f"http://{site.host}:{await stack.enter_async_context(web.serve(app, address))}")
+            yield {"cluster": _CLUSTER, "urls": self._urls}
+
+    def advance(self, seconds: float) -> None:
+        self.cluster.advance(seconds)
+
+    def inject(self, fault: str) -> str:
+        cluster = self.cluster
+        if fault == "failover":
+            cluster.elect(1 - cluster.leader)
+            return f"The active ResourceManager fails, and rm{cluster.leader + 1} takes over."
+        if fault == "restart":
+            cluster.elect(cluster.leader)
+            return f"The ResourceManager rm{cluster.leader + 1} restarts, and is active again."
+        route = cluster.random.choice(_ROUTES)
+        symptom = {"cut_reply": "is cut off", "error_page": "is an error page"}[fault]
+        self._broken[route] = fault, cluster.clock() + _FAULT_SECONDS
+        return f"The ResourceManager's reply to {route} {symptom} for {_FAULT_SECONDS} seconds."
+
+    def growth(self) -> Mapping[tuple[str, Labels], Number]:
+        def series(name: str, **labels: str) -> tuple[str, Labels]:
+            return name, tuple(sorted({"cluster": _CLUSTER, **labels}.items()))
+
+        cluster, growth = self.cluster, {}
+        for ((queue, user, kind), measure), amount in (+cluster.true_usage).items():
+            name, more = _USAGE[measure]
+            growth[series(f"yarn.usage.{name}", queue=queue, user=user, type=kind, **more)] = amount
+        for queue in {queue for leaf in cluster.leaves for queue in lineage(leaf)}:
+            for counter, metric in QUEUE_COUNTERS.metrics.items():
+                amount, leaf = cluster.true_counts[queue, counter], str(queue in cluster.leaves).lower()
+                if metric.falls is None:  # the rebuilt ones are left out for a while after a failover
+                    growth[series(metric.name, queue=queue, leaf=leaf)] = amount
+                if queue == "root" and counter.startswith("Apps"):
+                    growth[series(metric.name.replace(".queue.", ".cluster."))] = amount
+        return growth
+
+    def event_ids(self) -> set[str]:
+        cluster, ids = self.cluster, set()
+        names = [
+            f"application_{epoch}_{n:04}" for epoch, count in cluster.submitted.items() for n in range(1, count + 1)
+        ]
+        for index, name in enumerate(names):
+            job, is_new = cluster.jobs.get(name), index >= cluster.first_jobs
+            happened = {"created": is_new, "launched": is_new and (not job or job.launched), "finished": not job}
+            ids |= {f"{_CLUSTER}/{name}/yarn.application.{event}" for event, has in happened.items() if has}
+        return ids
+
+    async def _answer(self, manager: int, request: Request) -> Response:
+        cluster = self.cluster
+        route, _, application = request.url.path.removeprefix("/ws/v1/cluster").strip("/").partition("/")
+        active = manager == cluster.leader and not cluster.is_down
+        if not active and route not in ("info", "jmx"):
+            if cluster.is_down:
+                return PlainTextResponse(
+                    "Can not find any active RM. Will retry in next 3 seconds.", 307, {"Refresh": "3"}
+                )
+            location = f"{self._urls[cluster.leader]}{request.url.path}?{request.url.query}"
+            return PlainTextResponse(
+                f"This is standby RM. The redirect url is: {location}", 307, {"Location": location}
+            )
+
+        replies: dict[str, Callable[[], wire.Json | None]] = {
+            "info": partial(wire.info, cluster, manager),
+            "metrics": partial(wire.metrics, cluster),
+            "scheduler": partial(wire.scheduler, cluster),
+            "nodes": partial(wire.nodes, cluster),
+            "jmx": partial(wire.jmx, cluster, active=active),
+            "apps": partial(self._one, application) if application else partial(self._listed, request.query_params),
+        }
+        reply = replies[route]() if route in replies else None
+        body = msgspec.json.encode(
+            reply or {"RemoteException": {"exception": "NotFoundException", "message": "not found"}}
+        )
+        fault, until = self._broken.get(route, ("", 0.0))
+        if cluster.clock() < until:
+            if fault == "error_page":
+                return HTMLResponse("<html><body><h2>HTTP ERROR 500</h2></body></html>", 500)
+            body = body[: len(body) // 2]
+        return Response(body, 200 if reply else 404, media_type="application/json")
+
+    def _listed(self, query: Mapping[str, str]) -> wire.Json:
+        cluster = self.cluster
+        states, begin = query.get("states", ""), int(query.get("finishedTimeBegin", 0))
+        reports = [
+            wire.application(cluster, job)
+            for job in (*cluster.jobs.values(), *cluster.finished)
+            if job.finished >= begin and (not states or job.state in states.split(","))
+        ]
+        return {"apps": {"app": reports} if reports else {}}
+
+    def _one(self, name: str) -> wire.Json | None:
+        job = next((job for job in (*self.cluster.jobs.values(), *self.cluster.finished) if job.id == name), None)
+        return {"app": wire.application(self.cluster, job)} if job else None
+
+
+SIMULATOR = YarnSimulator

@@ -1,0 +1,304 @@
+"""The model as Hadoop 3.4 would report it, with its quirks and most of its noise."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Raw
+
+from sources.yarn.catalog import QUEUE_COUNTERS
+from sources.yarn.simulator.model import (
+    MASTER_MB,
+    NODE_CORES,
+    NODE_GPUS,
+    NODE_MB,
+    RECOVERY_SECONDS,
+    Cluster,
+    Job,
+    lineage,
+)
+
+Json = dict[str, Any]
+_VERSION = "3.4.1"
+_PREEMPTED_AFTER_SECONDS = 30
+
+
+def info(cluster: Cluster, manager: int) -> Json:
+    active = manager == cluster.leader and not cluster.is_down
+    started = cluster.epoch if active else min(cluster.submitted) - 5000
+    state = {"id": started, "startedOn": started, "state": "STARTED", "haState": "ACTIVE" if active else "STANDBY"}
+    return {"clusterInfo": state | {"resourceManagerVersion": _VERSION, "hadoopVersion": _VERSION}}
+
+
+def _resource(memory: float = 0, cores: float = 0, gpus: float | None = None) -> Json:
+    amounts = {"memory-mb": memory, "vcores": cores} | ({} if gpus is None else {"yarn.io/gpu": gpus})
+    noise = {"attributes": {}, "maximumAllocation": 2**63 - 1, "minimumAllocation": 0, "resourceType": "COUNTABLE"}
+    informations = [
+        noise | {"name": name, "units": "Mi" if name == "memory-mb" else "", "value": int(amount)}
+        for name, amount in amounts.items()
+    ]
+    return {"memory": int(memory), "vCores": int(cores), "resourceInformations": {"resourceInformation": informations}}
+
+
+def _load(jobs: Iterable[Job]) -> Counter[str]:
+    load: Counter[str] = Counter()
+    for job in jobs:
+        if job.launched:
+            load.update(running=1, memory=job.memory_mb, containers=job.containers, gpus=job.gpus)
+        else:
+            load.update(pending=1)
+    return load
+
+
+def metrics(cluster: Cluster) -> Json:
+    load, serving = _load(cluster.jobs.values()), cluster.nodes - 1
+    memory, cores = serving * NODE_MB, serving * NODE_CORES
+    figures = {
+        f"apps{end}": cluster.counts["root", f"Apps{end}"] for end in ("Submitted", "Completed", "Failed", "Killed")
+    }
+    figures |= {"appsPending": load["pending"], "appsRunning": load["running"]}
+    figures |= {"allocatedMB": load["memory"], "availableMB": memory - load["memory"], "totalMB": memory}
+    figures |= {"allocatedVirtualCores": load["containers"], "availableVirtualCores": cores - load["containers"]}
+    figures |= {"totalVirtualCores": cores, "reservedMB": 0, "reservedVirtualCores": 0, "containersReserved": 0}
+    figures |= {"pendingMB": load["pending"] * MASTER_MB, "pendingVirtualCores": load["pending"]}
+    figures |= {"containersAllocated": load["containers"], "containersPending": load["pending"]}
+    figures |= {"totalNodes": cluster.nodes, "activeNodes": serving, "unhealthyNodes": 1}
+    figures |= {f"{state}Nodes": 0 for state in ("lost", "decommissioning", "decommissioned", "rebooted", "shutdown")}
+    figures |= {"utilizedMB": load["memory"] * 2 // 3, "utilizedMBPercent": 67 * load["memory"] // memory}
+    figures |= {"rmSchedulerBusyPercent": 3 + load["pending"], "rmEventQueueSize": 0, "schedulerEventQueueSize": 0}
+    everywhere = {
+        "totalUsedResourcesAcrossPartition": _resource(load["memory"], load["containers"], load["gpus"]),
+        "totalClusterResourcesAcrossPartition": _resource(memory, cores, serving * NODE_GPUS),
+    }
+    return {"clusterMetrics": figures | everywhere}
+
+
+def scheduler(cluster: Cluster) -> Json:
+    children: dict[str, dict[str, None]] = defaultdict(dict)
+    jobs: dict[str, list[Job]] = defaultdict(list)
+    for leaf in cluster.leaves:
+        for queue in lineage(leaf):
+            children[queue.rpartition(".")[0]][queue] = None
+    for job in cluster.jobs.values():
+        for queue in lineage(job.owner[0]):
+            jobs[queue].append(job)
+
+    def branch(path: str, share: float) -> list[Json]:
+        part = 1 / len(children[path])
+        return [
+            _queue(cluster, child, part, share * part, jobs[child])
+            | ({"queues": {"queue": branch(child, share * part)}} if child in children else _leaf(jobs[child]))
+            for child in children[path]
+        ]
+
+    whole = _queue(cluster, "root", 1, 1, jobs["root"])
+    root = {name: whole[name] for name in ("capacity", "usedCapacity", "maxCapacity", "queueName", "capacities")}
+    return {
+        "scheduler": {"schedulerInfo": {"type": "capacityScheduler", **root, "queues": {"queue": branch("root", 1)}}}
+    }
+
+
+def _use_by_partition(load: Counter[str]) -> Json:
+    use = {
+        "partitionName": "",
+        "used": _resource(load["memory"], load["containers"]),
+        "reserved": _resource(),
+        "pending": _resource(load["pending"] * MASTER_MB, load["pending"]),
+        "amUsed": _resource(load["running"] * MASTER_MB, load["running"]),
+        "amLimit": _resource(NODE_MB, NODE_CORES),
+        "userAmLimit": _resource(NODE_MB, NODE_CORES),
+    }
+    return {"resourceUsagesByPartition": [use]}
+
+
+def _queue(cluster: Cluster, path: str, of_parent: float, of_cluster: float, jobs: list[Job]) -> Json:
+    load, serving = _load(jobs), cluster.nodes - 1
+    guaranteed = _resource(of_cluster * serving * NODE_MB, of_cluster * serving * NODE_CORES)
+    most = _resource(serving * NODE_MB, serving * NODE_CORES)
+    used = round(100 * load["memory"] / (serving * NODE_MB), 5)
+    shares = {"capacity": round(100 * of_parent, 5), "usedCapacity": round(used / of_cluster, 5), "maxCapacity": 100.0}
+    shares |= {"absoluteCapacity": round(100 * of_cluster, 5), "absoluteUsedCapacity": used}
+    shares |= {"absoluteMaxCapacity": 100.0, "weight": -1.0, "normalizedWeight": 0.0}
+    limits = {"configuredMinResource": _resource(), "configuredMaxResource": _resource()}
+    limits |= {"effectiveMinResource": guaranteed, "effectiveMaxResource": most}
+    return {
+        "queuePath": path,
+        "queueName": path.rpartition(".")[2],
+        "state": "RUNNING",
+        **shares,
+        "numApplications": len(jobs),
+        "maxParallelApps": 2**31 - 1,
+        "resourcesUsed": _resource(load["memory"], load["containers"], load["gpus"] if path == "root.ml" else None),
+        "allocatedContainers": load["containers"],
+        "reservedContainers": 0,
+        "pendingContainers": load["pending"],
+        "capacities": {"queueCapacitiesByPartition": [{"partitionName": "", **shares, **limits}]},
+        "resources": _use_by_partition(load),
+        "minEffectiveCapacity": guaranteed,
+        "maxEffectiveCapacity": most,
+        "maximumAllocation": _resource(8192, 4),
+    }
+
+
+def _leaf(jobs: list[Job]) -> Json:
+    load = _load(jobs)
+    names = dict.fromkeys(job.owner[1] for job in jobs)
+    users = [_user(name, _load(job for job in jobs if job.owner[1] == name)) for name in names]
+    return {
+        "type": "capacitySchedulerLeafQueueInfo",
+        "numActiveApplications": load["running"],
+        "numPendingApplications": load["pending"],
+        "numContainers": load["containers"],
+        "maxApplications": 2500,
+        "maxApplicationsPerUser": 2500,
+        "userLimit": 100.0,
+        "userLimitFactor": 4.0,
+        "users": {"user": users} if users else {},
+        "configuredMaxAMResourceLimit": 0.2,
+        "AMResourceLimit": _resource(NODE_MB, NODE_CORES),
+        "usedAMResource": _resource(load["running"] * MASTER_MB, load["running"]),
+        "userAMResourceLimit": _resource(NODE_MB, NODE_CORES),
+    }
+
+
+def _user(name: str, load: Counter[str]) -> Json:
+    return {
+        "username": name,
+        "resourcesUsed": _resource(load["memory"], load["containers"]),
+        "numPendingApplications": load["pending"],
+        "numActiveApplications": load["running"],
+        "AMResourceUsed": _resource(load["running"] * MASTER_MB, load["running"]),
+        "userResourceLimit": _resource(4 * NODE_MB, 4 * NODE_CORES),
+        "resources": _use_by_partition(load),
+    }
+
+
+def jmx(cluster: Cluster, *, active: bool) -> Json:
+    """A standby answers too, with every counter at 0."""
+    beans = []
+    for queue in dict.fromkeys(queue for leaf in cluster.leaves for queue in lineage(leaf)):
+        name = "QueueMetrics," + ",".join(f"q{depth}={part}" for depth, part in enumerate(queue.split(".")))
+        counters = {counter: cluster.counts[queue, counter] if active else 0 for counter in QUEUE_COUNTERS.types}
+        beans.append({"name": f"Hadoop:service=ResourceManager,name={name}", "tag.Queue": queue, **counters})
+    return {"beans": beans}
+
+
+def nodes(cluster: Cluster) -> Json:
+    """The last node is unhealthy, and the containers are dealt out to the rest."""
+    loads: list[Counter[str]] = [Counter() for _ in range(cluster.nodes)]
+    for job in cluster.jobs.values():
+        first = int(job.id.rpartition("_")[2])
+        for number in range(job.containers):
+            load = loads[(first + number) % (cluster.nodes - 1)]
+            load["containers"] += 1
+            load["memory"] += job.worker_mb if number else MASTER_MB
+    return {"nodes": {"node": [_node(cluster, number, load) for number, load in enumerate(loads)]}}
+
+
+def _node(cluster: Cluster, number: int, load: Counter[str]) -> Json:
+    host, healthy = f"worker-{number + 1:02}", number < cluster.nodes - 1
+    memory, cores = load["memory"], load["containers"]
+    busy = 0.65 + 0.2 * math.sin(cluster.clock() / 20 + number)
+    return {
+        "rack": f"/rack-{number % 2 + 1}",
+        "state": "RUNNING" if healthy else "UNHEALTHY",
+        "id": f"{host}:8041",
+        "nodeHostName": host,
+        "nodeHTTPAddress": f"{host}:8042",
+        "lastHealthUpdate": cluster.now - (cluster.now + 7919 * number) % 120_000,
+        "version": _VERSION,
+        "healthReport": "" if healthy else "1/1 local-dirs usable space is below configured utilization percentage",
+        "numContainers": cores,
+        "usedMemoryMB": memory,
+        "availMemoryMB": NODE_MB - memory,
+        "usedVirtualCores": cores,
+        "availableVirtualCores": NODE_CORES - cores,
+        "memUtilization": 100 * busy * memory / NODE_MB,
+        "cpuUtilization": 100 * busy * cores / NODE_CORES,
+        "numRunningOpportContainers": 0,
+        "usedMemoryOpportGB": 0,
+        "usedVirtualCoresOpport": 0,
+        "numQueuedContainers": 0,
+        "allocationTags": {},
+        "resourceUtilization": {
+            "nodePhysicalMemoryMB": int(2048 + busy * memory),
+            "nodeVirtualMemoryMB": int(2048 + busy * memory),
+            "nodeCPUUsage": 0.3 + busy * cores,
+            "aggregatedContainersPhysicalMemoryMB": int(busy * memory),
+            "aggregatedContainersVirtualMemoryMB": 2 * memory,
+            "containersCPUUsage": busy * cores,
+        },
+        "usedResource": _resource(memory, cores),
+        "availableResource": _resource(NODE_MB - memory, NODE_CORES - cores),
+        "nodeAttributesInfo": {},
+        "totalResource": _resource(NODE_MB, NODE_CORES),
+    }
+
+
+def _seconds_map(usage: dict[str, int]) -> Raw:
+    """One object with the key `entry` repeated, and numbers as strings."""
+    names = {"memory": "memory-mb", "gpus": "yarn.io/gpu", "cores": "vcores"}
+    entries = [f'"entry":{{"key":"{names[name]}","value":"{usage[name]}"}}' for name in names if usage.get(name)]
+    return Raw("{" + ",".join(entries) + "}")
+
+
+def application(cluster: Cluster, job: Job) -> Json:
+    usage = {resource: int(amount) for resource, amount in job.usage.items()}
+    seconds = job.preempted * _PREEMPTED_AFTER_SECONDS
+    preempted = {"memory": seconds * job.worker_mb, "cores": seconds}
+    state, memory, containers = job.state, job.memory_mb, job.containers
+    diagnostics = f"The job ended as {job.final_status}." if job.final_status in ("FAILED", "KILLED") else ""
+    if job.inherited:  # the state store has its total from before its master ended, and that again as preemption
+        usage = preempted = {resource: amount * 9 // 10 for resource, amount in usage.items()}
+        diagnostics = f"Attempt recovered after RM restart{diagnostics}"
+    elif cluster.recovery_left > 0 and job.started < cluster.epoch and not job.finished:
+        usage, memory, containers = dict.fromkeys(usage, 0), 0, 0
+        state = "ACCEPTED" if cluster.recovery_left > RECOVERY_SECONDS / 2 else state
+    if job.finished and not containers:
+        memory = containers = -1
+    queue, user, kind = job.owner
+    master = f"container_{job.id.removeprefix('application_')}_01_000001"
+    return {
+        "id": job.id,
+        "user": user,
+        "name": f"{user}-{kind.lower()}-{job.id.rpartition('_')[2]}",
+        "queue": queue,
+        "state": state,
+        "finalStatus": job.final_status,
+        "progress": round(min(100 * job.age / job.work, 100), 4),
+        "trackingUI": "History" if job.finished else "ApplicationMaster",
+        "trackingUrl": f"http://rm{cluster.leader + 1}:8088/proxy/{job.id}/",
+        "diagnostics": diagnostics,
+        "clusterId": cluster.epoch,
+        "applicationType": kind,
+        "applicationTags": f"team:{user}",
+        "priority": 0,
+        "startedTime": job.started,
+        "launchTime": job.launched,
+        "finishedTime": job.finished,
+        "elapsedTime": (job.finished or cluster.now) - job.started,
+        "amContainerLogs": f"http://worker-01:8042/node/containerlogs/{master}/{user}" if job.launched else "",
+        "amHostHttpAddress": "worker-01:8042",
+        "masterNodeId": "worker-01:8041",
+        "allocatedMB": memory,
+        "allocatedVCores": containers,
+        "reservedMB": min(memory, 0),
+        "reservedVCores": min(memory, 0),
+        "runningContainers": containers,
+        "memorySeconds": usage["memory"],
+        "vcoreSeconds": usage["cores"],
+        "queueUsagePercentage": 0.0,
+        "clusterUsagePercentage": 100 * job.memory_mb / (cluster.nodes * NODE_MB),
+        "resourceSecondsMap": _seconds_map(usage),
+        "preemptedResourceMB": job.preempted * job.worker_mb,
+        "preemptedResourceVCores": job.preempted,
+        "numNonAMContainerPreempted": job.preempted,
+        "numAMContainerPreempted": 0,
+        "preemptedMemorySeconds": preempted["memory"],
+        "preemptedVcoreSeconds": preempted["cores"],
+        "preemptedResourceSecondsMap": _seconds_map(preempted),
+        "logAggregationStatus": "DISABLED",
+        "unmanagedApplication": False,
+        "amNodeLabelExpression": "",
+    }

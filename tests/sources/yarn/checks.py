@@ -1,0 +1,52 @@
+"""Reading records as a consumer would."""
+
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+GIB = 2**30
+MIB = 2**20
+
+
+def select(records, name, **labels):
+    return [record for record in records if record["name"] == name and labels.items() <= record["labels"].items()]
+
+
+def value(records, name, **labels):
+    """Of the one series with this name and these labels."""
+    (record,) = select(records, name, **labels)
+    return record["value"]
+
+
+def total(records, name, **labels):
+    return sum(record.get("delta", 0) for record in select(records, name, **labels))
+
+
+def flags(records, name, **labels):
+    return {flag for record in select(records, name, **labels) for flag in record.get("flags", ())}
+
+
+def by_series(records):
+    series = defaultdict(list)
+    for record in records:
+        series[record["name"], tuple(sorted(record["labels"].items()))].append(record)
+    return series
+
+
+def assert_tiles(records):
+    for before, after in pairwise(records):
+        assert after["since"] == before["time"], (before, after)
+
+
+def assert_once_each(events):
+    assert [name for name, count in Counter(event["id"] for event in events).items() if count > 1] == []
+
+
+def story(events, application):
+    """The last parts of the names of its events, in the order that they were sent."""
+    return [event["name"].rpartition(".")[2] for event in events if f"/{application}/" in event["id"]]
+
+
+def attributes(events, application, name):
+    """Of its one event whose name ends so."""
+    (event,) = [event for event in events if f"/{application}/" in event["id"] and event["name"].endswith(f".{name}")]
+    return event["attributes"]
