@@ -1,0 +1,13 @@
+"""RDMA adapters, read from Linux sysfs."""
+
+from pipeline import Context, Source, SourcePlugin
+from sources.rdma.catalog import EVENTS, METRICS
+from sources.rdma.config import RdmaConfig
+from sources.rdma.poller import Host
+
+
+def _build(config: RdmaConfig, context: Context) -> Source:
+    return Source([Host(config, context)])
+
+
+PLUGIN = SourcePlugin(config=RdmaConfig, build=_build, metrics=METRICS, events=EVENTS, labels=("host",))

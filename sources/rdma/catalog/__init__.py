@@ -1,0 +1,48 @@
+"""Every file that the source knows, by raw key.
+
+sysfs gives no kind, width or unit, and a file's name does not settle them. So a raw key is `<table>/<file>`, and says
+by itself how its value is read. Baselines are stored under these keys: a table's name must never change.
+"""
+
+from msgspec.structs import replace
+
+from pipeline import Kind, uncatalogued
+from sources.rdma.catalog import bnxt_re, efa, erdma, hfi1, irdma, mana, mlx4, mlx5, rxe, standard, status
+from sources.rdma.catalog.rows import Driver, Row, Table
+
+DRIVERS: tuple[Driver, ...] = tuple(
+    module.DRIVER for module in (mlx5, mlx4, efa, bnxt_re, irdma, erdma, hfi1, mana, rxe)
+)
+
+STATE, PHYSICAL_STATE, SPEED = "port/state", "port/phys_state", "port/rate"
+
+
+def _keyed(name: str, table: Table, note: str = "") -> dict[str, Row]:
+    return {f"{name}/{file}": Row(replace(row.metric, raw=file + note), row.labels) for file, row in table.items()}
+
+
+def _all_rows() -> dict[str, Row]:
+    rows = _keyed("port", status.FILES) | {f"port/{name}": row for name, row in status.DERIVED.items()}
+    rows |= _keyed("counters", standard.COUNTERS)
+    rows |= _keyed("counters.narrow", standard.NARROW, " (32-bit ports)")
+    rows |= _keyed("counters_ext", standard.EXTENDED)
+    for driver in DRIVERS:
+        rows |= _keyed(f"counters.{driver.name}", driver.standard, f" ({driver.name})")
+        rows |= _keyed(driver.name, driver.port, f" ({driver.name})")
+        rows |= _keyed(f"{driver.name}.device", driver.device, f" ({driver.name})")
+    return rows
+
+
+ROWS = _all_rows()
+METRICS = tuple(dict.fromkeys([status.UP, status.INFO, *(row.metric for row in ROWS.values())]))
+EVENTS = (status.STATE_CHANGED, status.ADDED, status.REMOVED, status.RENAMED)
+
+_OTHERS = {"counters": Kind.COUNTER} | {driver.name: driver.others for driver in DRIVERS}
+
+
+def row_of(key: str) -> Row:
+    """The catalog's row, or else one under `rdma.raw`."""
+    if key in ROWS:
+        return ROWS[key]
+    table = key.partition("/")[0].removesuffix(".device")
+    return Row(*uncatalogued("rdma", key, _OTHERS.get(table, Kind.UNTYPED)))

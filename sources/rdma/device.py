@@ -1,0 +1,140 @@
+"""Reads one device. Everything here blocks, for up to a minute a file when firmware hangs."""
+
+import os
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from pipeline import Moment, Wraps
+from pipeline.clock import steady_seconds
+from pipeline.text import describe, valid_text
+from sources.rdma.catalog import PHYSICAL_STATE, ROWS, SPEED, STATE
+from sources.rdma.files import File, parse_rate, parse_state
+from sources.rdma.layout import Layout, Plan, survey
+
+_PARSERS = {STATE: parse_state, PHYSICAL_STATE: parse_state, SPEED: parse_rate}
+_LINKED_STATES = range(2, 6)  # init to active_defer; in any other, `rate` is a placeholder or fails
+_FIRST_SURVEY_SECONDS = 1
+_LONGEST_SURVEY_SECONDS = 600
+
+
+class PortReading(Struct):
+    """Of a port, or of the device's own counters."""
+
+    moment: Moment
+    values: dict[str, int]  # by raw key
+    plan: Plan
+
+
+class Snapshot(Struct):
+    driver: str = ""
+    ports: dict[str, PortReading] = {}  # the device's own counters are under ""
+    problems: dict[str, str] = {}  # by path under the device
+    lacks_counters: bool = False
+
+
+class Device:
+    """A directory of `class/infiniband`, for as long as it keeps its name and its inode."""
+
+    def __init__(self, path: str, inode: int, interval: float, reading: threading.Lock) -> None:
+        self.inode = inode
+        self.last_read = 0.0
+        self.reading = reading  # held for the whole of `read`
+        self._path = path
+        self._interval = interval
+        self._layout: Layout | None = None
+        self._files: dict[str, dict[str, File]] = {}  # by port and raw key
+        self._states: dict[str, int | None] = {}
+        self._versions: list[object] = []
+        self._born = steady_seconds()
+        self._survey_at = 0.0
+
+    def read(self) -> Snapshot:
+        self.last_read = steady_seconds()
+        try:
+            layout = self._current_layout()
+            snapshot = Snapshot(layout.driver, lacks_counters=not layout.has_counters)
+            for port, plan in layout.plans.items():
+                if plan.paths:
+                    snapshot.ports[port] = self._read_port(port, plan, snapshot.problems)
+            # Values of a successor would be taken for this device's, and counted again at the next poll.
+            return snapshot if os.stat(self._path).st_ino == self.inode else Snapshot()
+        except FileNotFoundError:
+            return Snapshot()
+        except OSError as error:
+            return Snapshot(problems={"": f"cannot list its files: {describe(error)}"})
+
+    def _current_layout(self) -> Layout:
+        """sysfs shows a device before its files are all there, and nothing tells of a renamed interface.
+
+        So it is surveyed again and again, ever less often. A tree of ordinary files does tell when an entry changes.
+        """
+        changed = self._layout is not None and _versions(self._layout.directories) != self._versions
+        if self._layout is None or changed or self.last_read >= self._survey_at:
+            self._layout = survey(self._path)
+            self._versions = _versions(self._layout.directories)
+            self._files = {port: self._open(port, plan, changed) for port, plan in self._layout.plans.items()}
+            pause = max(_FIRST_SURVEY_SECONDS, 8 * (self.last_read - self._born))
+            self._survey_at = self.last_read + min(pause, _LONGEST_SURVEY_SECONDS)
+        return self._layout
+
+    def _open(self, port: str, plan: Plan, afresh: bool) -> dict[str, File]:
+        known = self._files.get(port, {})
+        if afresh:
+            for file in known.values():
+                file.close()
+        return {key: known.get(key) or _file(key, path) for key, path in plan.paths.items()}
+
+    def _read_port(self, port: str, plan: Plan, problems: dict[str, str]) -> PortReading:
+        files, interval, moment = self._files[port], self._interval, Moment.now()
+        values = {key: value for key, file in files.items() if (value := file.read(interval)) is not None}
+        if len(values) < len(files):
+            problems |= self._describe_failures(
+                file for key, file in files.items() if key not in values and key != SPEED
+            )
+
+        state = values.get(STATE)
+        if state != self._states.setdefault(port, state):
+            self._states[port] = state
+            self._survey_at = 0.0  # an interface shows only once its link is up
+            files[SPEED].retry()
+        if state not in _LINKED_STATES or not values.get(SPEED):
+            values.pop(SPEED, None)
+
+        for total, terms in plan.sums.items():
+            if all(term in values for term in terms):
+                values[total] = sum(values[term] for term in terms) % 2**64
+        if plan.info:
+            values[plan.info] = 1
+        return PortReading(moment, values, plan)
+
+    def _describe_failures(self, failed: Iterable[File]) -> dict[str, str]:
+        """One problem for each directory."""
+        directories = defaultdict(list)
+        for file in failed:
+            directories[os.path.dirname(file.path).removeprefix(self._path)].append(file)
+        problems = {}
+        for directory, (first, *others) in directories.items():
+            name = valid_text(os.path.basename(first.path))
+            more = f" and {len(others)} more" if others else ""
+            problems[directory] = f"cannot read {name}{more}: {first.error}. Trying less and less often"
+        return problems
+
+
+def _file(key: str, path: str) -> File:
+    if key in _PARSERS:
+        return File(path, _PARSERS[key])
+    return File(path, may_dip=key in ROWS and isinstance(ROWS[key].metric.falls, Wraps))
+
+
+def _versions(directories: Iterable[str]) -> list[object]:
+    versions: list[object] = []
+    for directory in directories:
+        try:
+            status = os.stat(directory)
+            versions.append((status.st_mtime_ns, status.st_nlink))
+        except FileNotFoundError:
+            versions.append(None)
+    return versions

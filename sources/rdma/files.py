@@ -1,0 +1,131 @@
+"""One sysfs file that is read at every poll: kept open while descriptors allow, and left alone while it fails."""
+
+import os
+import resource
+import threading
+from collections.abc import Callable
+from functools import cache
+
+from pipeline.clock import steady_seconds
+from pipeline.text import describe, valid_text
+
+_LONGEST_TEXT = 64
+_LONGEST_PAUSE_SECONDS = 900
+_FAILURES_WITHOUT_PAUSE = 2
+
+
+def parse_count(text: bytes) -> int:
+    if not text.strip().isdigit() or (count := int(text)) >= 2**64:
+        raise ValueError("it reads N/A (no PMA)" if text.startswith(b"N/A") else "not an unsigned 64-bit number")
+    return count
+
+
+def parse_state(text: bytes) -> int:
+    """`4: ACTIVE`. Only the number is the same on all kernels."""
+    return parse_count(text.partition(b":")[0])
+
+
+def parse_rate(text: bytes) -> int:
+    """`2.5 Gb/sec (1X SDR)`, in bytes a second."""
+    gigabits = float(text.partition(b" ")[0])
+    if not 0 <= gigabits < 1e9:
+        raise ValueError("not a speed")
+    return round(gigabits * 1e9 / 8)
+
+
+def read_text(path: str) -> str:
+    """A file that describes a device. Which of them exist and can be read varies, so a failure is just empty."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return valid_text(file.read(256).strip())
+    except OSError:
+        return ""
+
+
+def list_names(path: str) -> list[str]:
+    """The entries of a directory that need not exist."""
+    try:
+        return sorted(os.listdir(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+@cache
+def _spare_descriptors() -> threading.Semaphore:
+    """Half of what the process may have open, for all sysfs roots together. Each pins a page of kernel memory."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return threading.Semaphore(4096 if limit == resource.RLIM_INFINITY else min(limit // 2, 4096))
+
+
+class File:
+    """Its descriptor closes when the last reference goes, so never under a thread that is stuck reading from it."""
+
+    __slots__ = ("_descriptor", "_failures", "_may_dip", "_parse", "_retry_at", "_text", "_value", "error", "path")
+
+    def __init__(self, path: str, parse: Callable[[bytes], int] = parse_count, *, may_dip: bool = False) -> None:
+        self.path = path
+        self.error = ""  # why the last read failed
+        self._parse = parse
+        self._may_dip = may_dip
+        self._descriptor: int | None = None
+        self._text: bytes | None = None
+        self._value = 0
+        self._failures = 0
+        self._retry_at = 0.0
+
+    def read(self, interval: float) -> int | None:
+        """The value, or None if there is none now. The pause after a failure doubles from one `interval`."""
+        if self._failures and steady_seconds() < self._retry_at:
+            return None
+        try:
+            text = self._fetch()
+            if text != self._text:
+                self._take(text)
+        except (OSError, ValueError) as error:
+            self._fail(describe(error), interval)
+            return None
+        if self._failures:
+            self._failures, self.error = 0, ""
+        return self._value
+
+    def _take(self, text: bytes) -> None:
+        value = self._parse(text)
+        if self._may_dip and value < self._value:
+            # The kernel adds up several counter sets at each read, and leaves out one whose query failed.
+            text = self._fetch()
+            value = self._parse(text)
+        self._text, self._value = text, value
+
+    def _fetch(self) -> bytes:
+        if self._descriptor is not None:
+            return os.pread(self._descriptor, _LONGEST_TEXT, 0)
+        descriptor = os.open(self.path, os.O_RDONLY)
+        if _spare_descriptors().acquire(blocking=False):
+            self._descriptor = descriptor
+        try:
+            return os.pread(descriptor, _LONGEST_TEXT, 0)
+        finally:
+            if self._descriptor is None:
+                os.close(descriptor)
+
+    def _fail(self, error: str, interval: float) -> None:
+        """Some firmware writes to the kernel log at each failed read, hence the pause."""
+        self.error = error
+        self._failures += 1
+        doublings = min(self._failures - _FAILURES_WITHOUT_PAUSE, 20)
+        if doublings > 0:
+            self._retry_at = steady_seconds() + min(interval * 2**doublings, _LONGEST_PAUSE_SECONDS)
+        self.close()
+
+    def retry(self) -> None:
+        """Cut a pause short."""
+        self._retry_at = 0.0
+
+    def close(self) -> None:
+        """The next read opens it again."""
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+            _spare_descriptors().release()
+
+    __del__ = close

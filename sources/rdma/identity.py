@@ -1,0 +1,70 @@
+"""What a device is: its driver, and the labels of its info series. None of this asks the firmware for counters."""
+
+import os
+import re
+from collections.abc import Collection
+
+from pipeline.text import valid_text
+from sources.rdma.catalog import DRIVERS, rxe
+from sources.rdma.catalog.rows import Driver
+from sources.rdma.files import list_names, read_text
+
+_PCI_ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+_GID_SLOTS = 16  # of hundreds; the interface's own addresses take the first ones
+
+
+def _link_name(path: str) -> str:
+    try:
+        return valid_text(os.path.basename(os.readlink(path)))
+    except OSError:
+        return ""
+
+
+def find_driver(device: str, hw_counters: Collection[str]) -> Driver:
+    """By the parent's driver, the board, or the names of the counters. udev can give a device any name."""
+    if os.path.exists(f"{device}/parent"):  # on old kernels, Soft-RoCE borrows the PCI function of its interface
+        return rxe.DRIVER
+    parent, board = _link_name(f"{device}/device/driver"), read_text(f"{device}/board_id")
+    for driver in DRIVERS:
+        if parent in driver.parents or (driver.board and driver.board in board):
+            return driver
+
+    def known(driver: Driver) -> int:
+        return sum(file in driver.port or file in driver.device for file in hw_counters)
+
+    likeliest = max(DRIVERS, key=known)
+    # A driver that the catalog lacks has some names in common with those that it has.
+    return likeliest if known(likeliest) > (len(hw_counters) / 2 if parent else 0) else Driver(name=parent)
+
+
+def describe_device(device: str, driver: Driver) -> dict[str, str]:
+    parent, numa_node = _link_name(f"{device}/device"), read_text(f"{device}/device/numa_node")
+    guid = read_text(f"{device}/node_guid")
+    return {
+        "driver": driver.name,
+        "firmware": read_text(f"{device}/fw_ver"),
+        "board": read_text(f"{device}/board_id"),
+        "model": read_text(f"{device}/hca_type"),
+        "guid": guid if guid.strip("0:") else "",
+        "pci_address": parent if _PCI_ADDRESS.fullmatch(parent) else "",
+        "numa_node": numa_node if numa_node.isdigit() else "",
+        "vf_parent": _link_name(f"{device}/device/physfn"),
+    }
+
+
+def describe_port(device: str, port: str) -> dict[str, str]:
+    link_layer = read_text(f"{device}/ports/{port}/link_layer").lower()
+    return {"link_layer": link_layer, "interface": _interface(device, port)}
+
+
+def _interface(device: str, port: str) -> str:
+    """RoCE names it in the GID table, Soft-RoCE in a file, and IPoIB under the PCI function."""
+    for slot in range(_GID_SLOTS):
+        if name := read_text(f"{device}/ports/{port}/gid_attrs/ndevs/{slot}"):
+            return name
+    if name := read_text(f"{device}/parent"):
+        return name
+    for name in list_names(f"{device}/device/net"):
+        if read_text(f"{device}/device/net/{name}/dev_port") == str(int(port) - 1):
+            return valid_text(name)
+    return ""

@@ -1,0 +1,99 @@
+"""Compares a port's reading with its last one: was a fall a wrap, a clear or a dip, and how busy was the link. Pure."""
+
+from collections.abc import Mapping
+
+from pipeline import Kind, Part, Wraps
+from pipeline.counters import is_saturated
+from sources.rdma.catalog import PHYSICAL_STATE, ROWS, SPEED, STATE, shared
+from sources.rdma.catalog.status import PHYSICAL_STATES, STATES
+from sources.rdma.device import PortReading
+from sources.rdma.memory import DeviceMemory, PortMemory
+
+_LAP = 2**32
+_FASTEST_LINK = 200e9  # bytes a second
+
+_WRAPPING = frozenset(key for key, row in ROWS.items() if isinstance(row.metric.falls, Wraps))
+_64_BITS = frozenset(key for key, row in ROWS.items() if row.metric.kind is Kind.COUNTER and not row.metric.falls)
+_MARKED = _WRAPPING | _64_BITS
+_DIRECTIONS = {
+    shared.TRANSMIT_BYTES.metric.name: "port/transmit_utilization",
+    shared.RECEIVE_BYTES.metric.name: "port/receive_utilization",
+}
+_UTILIZATION_OF = {key: _DIRECTIONS[row.metric.name] for key, row in ROWS.items() if row.metric.name in _DIRECTIONS}
+
+
+def follow(name: str, reading: PortReading, device: DeviceMemory, before: PortMemory | None) -> tuple[Part, PortMemory]:
+    """The part to hand to the pipeline, and what to remember for the next poll."""
+    values: dict[str, float] = dict(reading.values)
+    part = Part(values=values, name=name, moment=reading.moment, epoch=device.epoch, gone=reading.plan.replaces)
+    marks = {key: value for key, value in reading.values.items() if value and key in _MARKED}
+    traffic = _traffic(reading.values)
+    held: tuple[str, ...] = ()
+    if before is None:
+        part.inherited = device.inherited
+    elif before.epoch != device.epoch:
+        part.inherited = device.inherited or _outlived_reload(before, traffic, reading)
+    else:
+        part.inherited = before.inherited
+        part.cleared, held = _judge_falls(before, reading.values)
+        for key in held:
+            del values[key]
+        marks |= {key: before.marks[key] for key in before.marks.keys() - values.keys()}
+        # That all of them wrap, and none sticks, is not certain.
+        if _LAP - 1 in marks.values():
+            part.incomplete = {key for key in _WRAPPING if marks.get(key) == before.marks.get(key) == _LAP - 1}
+        values |= _utilization(before, traffic, reading)
+
+    state = reading.values.get(STATE, before.state if before else None)
+    physical_state = reading.values.get(PHYSICAL_STATE, before.physical_state if before else None)
+    return part, PortMemory(reading.moment, device.epoch, part.inherited, marks, held, traffic, state, physical_state)
+
+
+def _judge_falls(before: PortMemory, values: Mapping[str, int]) -> tuple[bool, tuple[str, ...]]:
+    """Whether the port's counters were cleared, and which ones to hold back for a poll.
+
+    A wrap is a fall of nearly a whole lap. A lesser fall with no other sign of a clear may be a dip, and then calling
+    it a wrap or a reset would both give a spike. So it waits, and is a reset if it is still there at the next poll.
+    """
+    falls = {key: mark - values[key] for key, mark in before.marks.items() if values.get(key, mark) < mark}
+    if not falls:
+        return False, ()
+    doubtful = tuple(key for key, fall in falls.items() if fall < _LAP // 2)
+    cleared = not _64_BITS.isdisjoint(falls) or any(key in before.held for key in doubtful)
+    return cleared, () if cleared else doubtful
+
+
+def _traffic(values: Mapping[str, int]) -> dict[str, int]:
+    keys = _UTILIZATION_OF.keys() & values.keys()
+    return {key: values[key] for key in keys if not is_saturated(ROWS[key].metric.falls, values[key])}
+
+
+def _outlived_reload(before: PortMemory, traffic: Mapping[str, int], reading: PortReading) -> bool:
+    """Firmware can keep its counts through a driver reload. It did if no link could have carried them since."""
+    reach = _FASTEST_LINK * reading.moment.seconds_since(before.moment)
+    return any(count * ROWS[key].metric.scale > reach for key, count in traffic.items())
+
+
+def _utilization(before: PortMemory, traffic: Mapping[str, int], reading: PortReading) -> dict[str, float]:
+    """Left out where the growth is not known."""
+    capacity = reading.values.get(SPEED, 0) * reading.moment.seconds_since(before.moment)
+    return {
+        _UTILIZATION_OF[key]: round((count - before.traffic[key]) * ROWS[key].metric.scale / capacity, 6)
+        for key, count in traffic.items()
+        if key in before.traffic and count >= before.traffic[key] and capacity > 0
+    }
+
+
+def state_change(before: PortMemory, now: PortMemory) -> dict[str, str]:
+    """The attributes of the event; none if nothing changed."""
+    attributes = {}
+    changed = False
+    for attribute, names, old, new in (
+        ("state", STATES, before.state, now.state),
+        ("physical_state", PHYSICAL_STATES, before.physical_state, now.physical_state),
+    ):
+        if old is not None and new is not None:
+            changed |= old != new
+            attributes[attribute] = names.get(new, "unknown")
+            attributes[f"previous_{attribute}"] = names.get(old, "unknown")
+    return attributes if changed else {}
