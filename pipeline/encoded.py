@@ -7,9 +7,7 @@ which takes a fifth of the memory that a whole key and head for each would.
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Self
 
-import cramjam
 import msgspec
 from msgspec import Struct
 
@@ -75,13 +73,6 @@ class Records(Struct, array_like=True):
 
     def __iter__(self) -> Iterator[tuple[Identity, bytes]]:
         return zip(self.identities, self.tails, strict=True)
-
-    def pack(self) -> bytes:
-        return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(self), level=1))
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> Self:
-        return msgspec.msgpack.decode(cramjam.zstd.decompress(packed), type=cls)
 
 
 class Encoder:

@@ -9,12 +9,12 @@ from itertools import islice
 from operator import attrgetter
 from typing import Any
 
-import cramjam
 import msgspec
 from msgspec import Struct
 
 from pipeline.baselines import UNRESOLVED, Baselines, Book, Tracked
 from pipeline.clock import Moment
+from pipeline.packing import pack, unpack
 from pipeline.records import Number, Stamp
 
 FORMAT_VERSION = 1
@@ -58,20 +58,16 @@ def _stored(stamp: Stamp | None) -> _Stamp | None:
     return _Stamp(stamp.time, stamp.moment, stamp.epoch, stamp.clock, stamp.age) if stamp else None
 
 
-def _pack(piece: object) -> bytes:
-    return bytes(cramjam.zstd.compress(msgspec.msgpack.encode(piece), level=1))
-
-
 def save(baselines: Baselines, memory: object) -> Iterator[bytes]:
     """The pieces, one at a time; `join` makes the state of them."""
     parts = {name: _stored(book.stamp) for name, book in baselines.books.items()}
-    yield _pack(_Header(_stored(baselines.stamp), parts, msgspec.Raw(msgspec.msgpack.encode(memory))))
+    yield pack(_Header(_stored(baselines.stamp), parts, msgspec.Raw(msgspec.msgpack.encode(memory))))
     for name, book in baselines.books.items():
         keys, values = iter(book.series), iter(book.series.values())
         while page := list(islice(values, _SERIES_PER_PAGE)):
             seen, sent = list(map(attrgetter("seen"), page)), list(map(attrgetter("sent"), page))
             index = {stamp: number for number, stamp in enumerate({*seen, *sent})}
-            yield _pack(
+            yield pack(
                 _Page(
                     name,
                     list(islice(keys, _SERIES_PER_PAGE)),
@@ -102,11 +98,11 @@ class Loader:
             version, first, *pages = msgspec.msgpack.decode(self._state, type=list)
             if version > FORMAT_VERSION:
                 raise NewerStateError(f"its state has format {version}, from a newer clustertap")
-            self._load_header(msgspec.msgpack.decode(cramjam.zstd.decompress(first), type=_Header))
+            self._load_header(unpack(first, _Header))
             for page in pages:
-                self._load_page(msgspec.msgpack.decode(cramjam.zstd.decompress(page), type=_Page))
+                self._load_page(unpack(page, _Page))
                 yield
-        except (ValueError, TypeError, LookupError, msgspec.DecodeError, cramjam.DecompressionError) as error:
+        except (ValueError, TypeError, LookupError, msgspec.DecodeError) as error:
             raise DamagedStateError(f"its stored state is damaged ({error})") from None
 
     def _stamp(self, part: str | None, stored: _Stamp | None) -> Stamp | None:

@@ -22,6 +22,7 @@ from pipeline.journal.database import DamagedRowError, Database, Parcel, Row, St
 from pipeline.journal.directory import Directory
 from pipeline.journal.queue import WRITE_SIZE, Queue
 from pipeline.log import log
+from pipeline.packing import pack, unpack
 from pipeline.sink import Sink
 from pipeline.status import Drop
 
@@ -94,7 +95,7 @@ class DiskStore(Store):
         mine = _Waiting(State(commit.target, commit.local, commit.state), [])
         for sink, pieces in commit.records.items():
             for records in pieces:
-                mine.parcels.append((Parcel(sink, records.events, len(records), records.pack()), records))
+                mine.parcels.append((Parcel(sink, records.events, len(records), pack(records)), records))
                 await anyio.lowlevel.checkpoint()
         self._waiting.append(mine)
         async with self.lock:
@@ -219,7 +220,7 @@ class DiskQueue(Queue):
         records = []
         for row in rows:
             try:
-                records.append(self._fresh.get(row.id) or Records.unpack(database.parcel(row.id)))
+                records.append(self._fresh.get(row.id) or unpack(database.parcel(row.id), Records))
             except DamagedRowError as error:
                 self._store.directory.keep_damaged("records", error.data)
         return rows, records
