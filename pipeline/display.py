@@ -14,7 +14,7 @@ _NAME_WIDTH = 44
 _COUNTS = [(1000**power, prefix) for power, prefix in enumerate(["", "k", "M", "G", "T", "P", "E"])]
 _BYTES = [(1024**power, f" {prefix}B") for power, prefix in enumerate(["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])]
 _SECONDS = [(1e-9, " ns"), (1e-6, " us"), (1e-3, " ms"), (1, " s"), (60, " min"), (3600, " h"), (86400, " d")]
-_PER_SECOND = {"core_seconds": "cores", "unit_seconds": ""}  # a resource over time, per second, is the resource
+_PER_SECOND = {"core_seconds": "cores", "unit_seconds": "units"}  # a resource over time, per second, is the resource
 
 
 def _digits(number: Number) -> str:

@@ -20,6 +20,7 @@ from pipeline.counters import NEW
 from pipeline.records import Batch, Labels, Point, Series
 
 HISTORY = 24  # points
+_BUSY_POINTS = 5  # a counter that stood still for so many makes way for others
 FLAG_SECONDS = 20.0  # for which a flag stays in sight
 _SMOOTHING = 0.4  # the weight of the latest point in a score, so that rows do not jump about
 _ROWS_AT_ONCE = 5000
@@ -59,7 +60,7 @@ class Row(Struct, eq=False, gc=False):
     def lane(self) -> str:
         if self.flags and self.flags != (NEW,):  # births are routine, and would bury the wraps and resets
             return _FLAGGED
-        if self.counts and self.history and any(self.history) and self.system != "clustertap":
+        if self.counts and self.history and any(self.history[-_BUSY_POINTS:]) and self.system != "clustertap":
             return self.series.metric.unit
         return _QUIET
 
@@ -81,9 +82,10 @@ class Board:
             (known(series) or self._new_row(series, point)).add(point, now)
 
     def telling_labels(self, row: Row) -> Labels:
-        """Without those, such as `host`, that every series of the system has alike."""
-        own = row.series.metric.labels
-        return tuple(pair for pair in row.series.labels if pair[0] in own or (row.system, pair[0]) in self._varying)
+        """The metric's own labels, in the catalog's order; then the target's, if they differ within the system."""
+        labels = dict(row.series.labels)
+        own = [(name, labels.pop(name)) for name in row.series.metric.labels if name in labels]
+        return (*own, *(pair for pair in labels.items() if (row.system, pair[0]) in self._varying))
 
     async def busiest(self, count: int) -> list[Row]:
         """Moving counters and flags, by system and unit; then gauges and idle counters, if there is room."""

@@ -19,6 +19,7 @@ _COLOURS = ("cyan", "green", "magenta", "blue", "bright_cyan", "bright_green", "
 _NUMBER_WIDTH = 11
 _WIDE = 110  # columns from which there is room for a counter's value too
 _TROUBLE_LINES = 3
+_SHORTEST_VALUE = 15  # cut further, a label says nothing; the last ones fall off the line instead
 
 
 def _line(*parts: str | Text | tuple[str, str]) -> Text:
@@ -112,7 +113,7 @@ def _values_within(labels: Labels, width: int) -> str:
     values = [printable(value) for _, value in labels]
     lengths = [cell_len(value) for value in values]
     limit = width
-    while limit > 3 and sum(min(length, limit) + 1 for length in lengths) - 1 > width:
+    while limit > _SHORTEST_VALUE and sum(min(length, limit) + 1 for length in lengths) - 1 > width:
         limit -= 1
     return " ".join(_shorten(value, limit) for value in values)
 
@@ -135,7 +136,9 @@ def event_lines(events: Sequence[Event], width: int) -> list[Text]:
     """A rule, and a line for each event."""
     lines = [_line(("─" * width, "dim"))] if events else []
     for event in events:
-        when, details = display.clock_time(event.time), display.pairs_text(event.attributes.items())
+        named = event.entity.split("/")
+        when = display.clock_time(event.time)
+        details = display.pairs_text(pair for pair in event.attributes.items() if pair[1] not in named)
         name, entity = printable(event.type.name), printable(event.entity)
         lines.append(_line((when, "dim"), " ", (name, "yellow"), f" {entity} ", (details, "dim")))
     return lines

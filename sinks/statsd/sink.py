@@ -1,7 +1,6 @@
 """Sends batches as packets, and keeps its place when a send fails."""
 
 import errno
-import logging
 import socket
 from bisect import bisect_right
 from collections.abc import AsyncIterator, Iterator
@@ -12,12 +11,11 @@ from itertools import accumulate, islice
 import anyio
 
 from pipeline import Batch, Kind, Moment, Point, Series, SeriesCache, Sink, SinkError
-from pipeline.text import describe, printable
+from pipeline.log import log
+from pipeline.text import describe
 from sinks.statsd.config import StatsdConfig
 from sinks.statsd.connection import Connection
 from sinks.statsd.lines import gauge_lines, template
-
-log = logging.getLogger(__name__)
 
 _BURST_BYTES = 64 * 1024  # about half of what Linux's default receive buffer holds, in packets of the usual size
 
@@ -101,7 +99,7 @@ class StatsdSink(Sink):
         if not self._warned_of_length:
             self._warned_of_length = True
             message = "%s: a sample of %s takes %d bytes; such samples are dropped unless max_packet_size is raised"
-            log.warning(message, self._config.address, printable(series.metric.name), length)
+            log.warning(message, self._config.address, series.metric.name, length)
 
     def _failure(self, error: OSError) -> SinkError:
         if isinstance(error, socket.gaierror):

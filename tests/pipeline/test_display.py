@@ -47,7 +47,7 @@ def test_values_are_in_human_units(value, unit, text):
         (0.02, "seconds", "20 ms/s"),
         (4096.0, "mebibyte_seconds", "4 GiB"),
         (6.0, "core_seconds", "6 cores"),
-        (2.0, "unit_seconds", "2"),
+        (2.0, "unit_seconds", "2 units"),
     ],
 )
 def test_rates_are_in_human_units(rate, unit, text):

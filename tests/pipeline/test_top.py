@@ -47,7 +47,7 @@ async def test_a_row_has_telling_labels_a_trend_a_rate_and_a_total():
     assert first == ["rdma.port.transmit_bytes", "port=1", "▁▅█", "1", "GiB/s", "1", "GiB"]
     assert second[1] == "port=2"
     await view.write(batch((counter("rdma.port.transmit_bytes", host="other"), 1)))
-    assert (await rows(view))[0][1:3] == ["host=h", "port=1"]
+    assert (await rows(view))[0][1:3] == ["port=1", "host=h"]
 
 
 async def test_byte_rates_crowd_out_neither_other_systems_nor_other_units():
@@ -100,7 +100,7 @@ async def test_targets_in_trouble_get_a_line_and_many_healthy_ones_a_count():
 
 
 async def test_the_latest_events_are_at_the_bottom():
-    view = await showing(Batch(events=[event(f"etl/app_{n}", state="failed") for n in range(20)]))
+    view = await showing(Batch(events=[event(f"etl/app_{n}", id=f"app_{n}", state="failed") for n in range(20)]))
     assert [line.split()[1:] for line in (await view.frame(80, 24))[-3:]] == [
         ["yarn.app.finished", f"etl/app_{n}", "state=failed"] for n in (17, 18, 19)
     ]
