@@ -18,6 +18,7 @@ FORMAT_VERSION = 1
 _APPLICATION_ID = 0x63746170  # "ctap"
 _PAGE = 4096
 _SPARE_PAGES = 2048  # free pages that the file keeps for the next polls
+_VACUUM_PAGES = 16384  # given back in one step, so that no commit waits long behind it
 
 _SCHEMA = f"""
 BEGIN;
@@ -207,7 +208,7 @@ class Database:
         with self._transaction(synced=False):
             self._db.execute("DELETE FROM queue WHERE sink = ? AND id <= ?", (sink, through))
         if (free := self._value("PRAGMA freelist_count")) > 2 * _SPARE_PAGES:
-            self._db.executescript(f"PRAGMA incremental_vacuum({min(free - _SPARE_PAGES, 2 * _SPARE_PAGES)})")
+            self._db.executescript(f"PRAGMA incremental_vacuum({min(free - _SPARE_PAGES, _VACUUM_PAGES)})")
 
 
 def _checked(crc: int, data: bytes) -> bytes:

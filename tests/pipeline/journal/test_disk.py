@@ -1,0 +1,180 @@
+import os
+import sqlite3
+from contextlib import closing, contextmanager
+
+import anyio
+import pytest
+
+from pipeline import SinkError
+from pipeline.durable import Commit
+from pipeline.errors import CommitError, FatalError
+from pipeline.journal.disk import DiskStore
+from tests.support.batches import HAPPENED, Keeper, event, samples
+
+pytestmark = pytest.mark.anyio
+
+
+@contextmanager
+def opened(path, cap=2**30):
+    with closing(DiskStore(path)) as store:
+        store.queue("a").cap = store.queue("b").cap = cap
+        yield store
+
+
+async def commit(store, batch, state=b"state", sinks="a", target="t"):
+    records = {name: list(Keeper().encoder.encode(batch)) for name in sinks}
+    await store.commit(Commit(target=target, local=False, based_on=None, state=state, records=records, patience=0))
+
+
+async def drained(store, name="a"):
+    sink, queue = Keeper(), store.queue(name)
+    while queue.status.backlog:
+        await queue.write_oldest(sink)
+    assert queue.status.backlog_bytes == 0
+    return sink
+
+
+def alter(path, statement):
+    with closing(sqlite3.connect(path / "journal.db")) as database, database:
+        database.execute(statement)
+
+
+def size_of(path):
+    return sum(file.stat().st_size for file in path.iterdir())
+
+
+async def test_each_sink_has_its_own_queue_and_a_restart_resends_the_same_bytes(tmp_path):
+    with opened(tmp_path) as store:
+        for time in (1, 2):
+            await commit(store, samples(time, 3), state=b"%d" % time, sinks="ab")
+        sent = await drained(store, "a")
+    with opened(tmp_path) as store:
+        assert (await store.load("t"), await store.load("other"), store.backlogs()) == (b"2", None, {"b": 6})
+        assert (await drained(store, "b")).values == sent.values
+
+
+async def test_commits_that_come_together_all_land(tmp_path):
+    with opened(tmp_path) as store:
+        async with anyio.create_task_group() as tasks:
+            for time in range(50):
+                tasks.start_soon(commit, store, samples(time), b"s", "a", f"t{time}")
+        assert sorted((await drained(store)).times()) == list(range(50))
+
+
+async def test_at_the_cap_the_oldest_samples_go_but_no_event_and_nothing_in_flight(tmp_path, caplog):
+    with opened(tmp_path, cap=20_000) as store:
+        queue, stalled = store.queue("a"), Keeper()
+        stalled.down = True
+        await commit(store, samples(1, 100))
+        with pytest.raises(SinkError):
+            await queue.write_oldest(stalled)
+        await commit(store, event(2))
+        for time in range(3, 40):
+            await commit(store, samples(time, 100))
+            assert queue.status.backlog_bytes <= 20_000
+        sink = await drained(store)
+    first, second, *_ = kept = sorted(set(sink.times()))
+    assert (first, kept[1:], sink.times(HAPPENED.name)) == (1, list(range(second, 40)), [2])
+    assert queue.status.dropped == {"full": 100 * (second - 3)} != {"full": 0}
+    assert caplog.text.count("max_disk") == 1
+
+
+async def test_space_comes_back_once_the_backlog_is_out(tmp_path):
+    with opened(tmp_path) as store:
+        for time in range(60):
+            await commit(store, event(time, noise=os.urandom(2**20).hex()))
+        full = size_of(tmp_path)
+        await drained(store)
+        await commit(store, samples(99))
+        assert size_of(tmp_path) < 28 * 2**20 < 60 * 2**20 < full
+
+
+async def test_a_record_that_is_never_taken_is_set_aside_and_blocks_nothing(tmp_path):
+    with opened(tmp_path) as store:
+        for batch in (event(1, text="poison"), samples(2)):
+            await commit(store, batch)
+        assert (await drained(store)).times() == [2]
+        assert (store.queue("a").status.delivered, store.queue("a").status.dropped) == (1, {"rejected": 1})
+    assert '"text":"poison"' in (tmp_path / "rejected.jsonl").read_text()
+
+
+async def test_a_failed_commit_stores_nothing_of_itself(tmp_path):
+    with opened(tmp_path) as store:
+        await commit(store, samples(1), state=b"1")
+        store._database._db.execute("PRAGMA max_page_count = 40")
+        with pytest.raises(CommitError, match="disk is full; check its free space"):
+            await commit(store, event(2, noise=os.urandom(2**20).hex()), state=b"2")
+        assert (await store.load("t"), (await drained(store)).times()) == (b"1", [1])
+
+
+@pytest.mark.parametrize("damage", ["header", "middle", "cut", "foreign"])
+async def test_a_damaged_file_is_set_aside_whole(tmp_path, caplog, damage):
+    with opened(tmp_path) as store:
+        for time in range(20):
+            await commit(store, samples(time, 500))
+    if damage == "foreign":
+        alter(tmp_path, "PRAGMA application_id = 7")
+    data = (tmp_path / "journal.db").read_bytes()
+    data = {"header": b"junk" * 50 + data[200:], "middle": data[:8192] + b"\xff" * 20_000 + data[28_192:]}.get(
+        damage, data[:10_000] if damage == "cut" else data
+    )
+    (tmp_path / "journal.db").write_bytes(data)
+    with opened(tmp_path) as store:
+        await commit(store, samples(99))
+        assert (await drained(store)).times() == [99]
+    (aside,) = tmp_path.glob("journal.db.damaged-*")
+    assert aside.read_bytes() == data
+    assert "is damaged" in caplog.text
+    assert aside.name in caplog.text
+
+
+async def test_a_file_that_is_damaged_while_in_use_is_replaced(tmp_path):
+    with opened(tmp_path) as store:
+        await commit(store, samples(1, 5))
+    with opened(tmp_path) as store:
+        store._database._db.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory")
+        with (tmp_path / "journal.db").open("r+b") as file:
+            file.seek(4096)
+            file.write(b"\xff" * 40_000)
+        with pytest.raises(CommitError, match="damaged"):
+            await commit(store, samples(2))
+        await commit(store, samples(3))
+        assert ((await drained(store)).times(), store.queue("a").status.dropped) == ([3], {"damaged": 5})
+    assert list(tmp_path.glob("journal.db.damaged-*"))
+
+
+async def test_a_damaged_row_is_set_aside_and_the_rest_goes_on(tmp_path):
+    with opened(tmp_path) as store:
+        for time in (1, 2, 3):
+            await commit(store, samples(time))
+    alter(tmp_path, "UPDATE queue SET data = x'0102' WHERE id = 2")
+    alter(tmp_path, "UPDATE state SET data = x'03'")
+    with opened(tmp_path) as store:
+        assert (await store.load("t"), (await drained(store)).times()) == (None, [1, 3])
+        assert store.queue("a").status.dropped == {"damaged": 1}
+    assert sorted(file.read_bytes() for file in tmp_path.glob("*.damaged-*")) == [b"\1\2", b"\3"]
+
+
+async def test_a_file_from_a_newer_release_is_left_as_it_is(tmp_path):
+    with opened(tmp_path):
+        pass
+    alter(tmp_path, "PRAGMA user_version = 2")
+    before = (tmp_path / "journal.db").read_bytes()
+    with pytest.raises(FatalError, match="has format 2, and this clustertap reads up to 1"):
+        DiskStore(tmp_path)
+    assert (tmp_path / "journal.db").read_bytes() == before
+
+
+async def test_a_second_user_of_the_directory_is_refused(tmp_path):
+    with opened(tmp_path), pytest.raises(FatalError, match="in use by another clustertap"):
+        DiskStore(tmp_path)
+
+
+async def test_only_the_state_of_a_target_that_is_gone_and_idle_is_forgotten(tmp_path):
+    with opened(tmp_path) as store:
+        for target in ("kept", "gone"):
+            await commit(store, samples(1), target=target)
+        await store.forget({"kept"}, 3600)
+        assert await store.load("gone")
+        await store.forget({"kept"}, 0)
+        assert (await store.load("kept"), await store.load("gone")) == (b"state", None)

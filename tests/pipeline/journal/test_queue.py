@@ -1,0 +1,115 @@
+from contextlib import suppress
+
+import anyio
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from trio.testing import MockClock
+
+from pipeline import SinkConfig, SinkError
+from pipeline.filters import Pattern
+from pipeline.journal.outlet import Outlet
+from pipeline.journal.queue import MemoryQueue
+from tests.support.batches import HAPPENED, Keeper, event, samples
+
+SAMPLE_BYTES = 150
+
+
+def on_a_jumping_clock(scenario):
+    return anyio.run(scenario, backend="trio", backend_options={"clock": MockClock(autojump_threshold=0)})
+
+
+def queue_of(cap):
+    queue = MemoryQueue("test")
+    queue.cap = cap
+    return queue
+
+
+async def drain(queue, sink):
+    while queue.status.backlog:
+        await queue.write_oldest(sink)
+
+
+@given(st.lists(st.one_of(st.integers(0, 12), st.sampled_from(["write", "fail", "event"])), max_size=40))
+def test_every_record_is_accounted_for_and_none_overtakes_another(operations):
+    async def scenario():
+        queue, sink, offered = queue_of(30 * SAMPLE_BYTES), Keeper(), 0
+        for time, operation in enumerate(operations, start=1):
+            if operation in ("write", "fail"):
+                sink.down = operation == "fail"
+                with suppress(SinkError):
+                    if queue.status.backlog:
+                        await queue.write_oldest(sink)
+            else:
+                batch = event(time) if operation == "event" else samples(time, operation)
+                queue.put(batch)
+                offered += len(batch)
+            status = queue.status
+            assert offered == status.delivered + sum(status.dropped.values()) + status.backlog
+            assert status.delivered == len(sink.values)
+        sink.down = False
+        await drain(queue, sink)
+        assert sink.times() == sorted(sink.times())
+        assert (queue.status.backlog_bytes, queue.oldest_age()) == (0, 0)
+
+    on_a_jumping_clock(scenario)
+
+
+@pytest.mark.anyio
+async def test_a_full_queue_drops_its_oldest_samples_before_any_event_and_says_so_once(caplog):
+    queue, sink = queue_of(4096 + 60 * SAMPLE_BYTES), Keeper()
+    queue.put(event(1))
+    for time in range(2, 12):
+        queue.put(samples(time, 20))
+    await drain(queue, sink)
+    assert (sink.times(HAPPENED.name), sorted(set(sink.times()))) == ([1], [9, 10, 11])
+    assert queue.status.dropped == {"full": 140}
+    assert caplog.text.count("max_memory") == 1
+
+
+@pytest.mark.anyio
+async def test_a_poll_that_is_larger_than_the_cap_goes_through_whole():
+    queue, sink = queue_of(1000 * SAMPLE_BYTES), Keeper()
+    queue.put(samples(1, 12_000))
+    queue.put(samples(2, 10))
+    await drain(queue, sink)
+    assert len(sink.values) == 12_010
+
+
+def test_an_outlet_retries_until_its_sink_returns_and_a_bug_is_no_end(caplog):
+    class Buggy(Keeper):
+        async def write_records(self, records):
+            if 1000 < anyio.current_time() < 1010:
+                raise KeyError
+            return await super().write_records(records)
+
+    async def scenario():
+        sink = Buggy()
+        outlet = Outlet(sink, SinkConfig(), MemoryQueue("test"))
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(outlet.run)
+            sink.down = True
+            outlet.queue.put(samples(1))
+            await anyio.sleep(3000)
+            assert (outlet.queue.status.up, outlet.queue.status.error) == (False, "down")
+            sink.down = False
+            await anyio.sleep(6)
+            assert (outlet.queue.status.up, sink.times()) == (True, [1])
+            sink.down = True
+            outlet.queue.put(samples(2))
+            await outlet.stop(anyio.current_time() + 4)
+        assert (anyio.current_time(), outlet.queue.status.backlog) == (3010, 1)
+
+    on_a_jumping_clock(scenario)
+    assert "unexpected KeyError" in caplog.text
+
+
+@pytest.mark.anyio
+async def test_a_sinks_filter_takes_samples_and_events_by_name_and_label():
+    config = SinkConfig(
+        include=(Pattern.parse("test.*"),), exclude=(Pattern.parse('*{key="k1"}'), Pattern.parse("*ed"))
+    )
+    batch = samples(1, 3)
+    batch.extend(event(1))
+    chosen = Outlet(Keeper(), config, MemoryQueue("test")).select(batch)
+    assert ([series.labels[0][1] for series in chosen.series], chosen.events) == (["k0", "k2"], [])

@@ -1,0 +1,183 @@
+import math
+
+import pytest
+
+from pipeline import Dips, Rebuilds, Saturates, SourceError, Window, Wraps
+from pipeline.filters import Filter, Pattern
+from tests.support.desk import START, Desk, counter
+
+WRAPS = Wraps(32, top_rate=100e6)
+LAP = 2**32
+
+
+def outcome(record):
+    return record.get("delta"), record.get("flags", [])
+
+
+@pytest.mark.parametrize(
+    ("falls", "before", "now", "options", "delta", "flags"),
+    [
+        (None, 5, 12, {}, 7, []),
+        (None, 5, 5, {}, 0, []),
+        (None, 5, 12, {"after": 500}, 7, []),
+        (None, 5, 3, {}, 3, ["reset"]),
+        (None, 5, 12, {"epoch": "2"}, 12, ["reset"]),
+        (None, 5, 5, {"epoch": "2"}, 5, ["reset"]),
+        (None, 5, 5, {"incomplete": {"c"}}, 0, ["incomplete"]),
+        (None, 5, 3, {"incomplete": {"c"}}, 3, ["incomplete", "reset"]),
+        (Window(10), 5, 5, {}, 5, []),
+        (Window(10), 5, 3, {"after": 20}, 3, ["incomplete"]),
+        (Window(10), 5, 3, {"epoch": "2"}, 3, ["incomplete"]),
+        (Rebuilds(), 4, 1, {"epoch": "2"}, None, ["reset"]),
+        (Rebuilds(), 4, 6, {}, 2, []),
+        (Saturates(8), 250, 255, {}, 5, ["saturated"]),
+        (Saturates(8), 255, 255, {}, None, ["saturated"]),
+        (Saturates(8), 255, 2, {}, 2, ["reset"]),
+        (Saturates(8), 3, 255, {"epoch": "2"}, 255, ["reset", "saturated"]),
+        (Saturates(32), LAP - 9, LAP + 1, {}, 10, []),
+        (Dips(), 10, 4, {}, 0, []),
+        (Dips(), 10, 4, {"epoch": "2"}, 4, ["reset"]),
+        (WRAPS, LAP - 3, 4, {}, 7, ["wrap"]),
+        (WRAPS, 2 * LAP - 3, LAP + 4, {}, 7, ["wrap"]),
+        (WRAPS, LAP - 3, 4, {"cleared": True}, 4, ["reset"]),
+        (WRAPS, LAP - 3, 4, {"epoch": "2"}, 4, ["reset"]),
+        (WRAPS, 1000, 4, {}, 4, ["reset"]),
+        (WRAPS, 5, 9, {"after": 30}, 4, []),
+        (WRAPS, 5, 9, {"after": 60}, 4, ["incomplete"]),
+        (WRAPS, 5, 5, {"after": 60}, 0, ["incomplete"]),
+        (WRAPS, LAP - 3, 4, {"after": 60}, 7, ["incomplete", "wrap"]),
+    ],
+)
+@pytest.mark.parametrize("restarted", [False, True])
+def test_each_rule_of_the_arithmetic(falls, before, now, options, delta, flags, restarted):
+    desk = Desk(counter(falls))
+    first = desk.one(before)
+    if restarted:
+        desk.restart()
+    record = desk.one(now, **options)
+    assert outcome(record) == (delta, flags)
+    assert (record["value"], record["since"]) == (now, first["time"])
+    assert record.get("rate") == (None if delta is None else delta / options.get("after", 10))
+
+
+def test_a_lifetime_total_is_no_delta_even_if_the_source_says_born():
+    assert Desk().one(900, born=lambda key: True) == {
+        "name": "test.thing.calls",
+        "labels": {"key": "c"},
+        "kind": "counter",
+        "time": START + 10_000,
+        "value": 900,
+    }
+
+
+def test_only_what_was_born_counts_from_zero():
+    desk = Desk()
+    desk.poll({})
+    born, arrived = desk.poll({"born": 6, "arrived": 6}, born=lambda key: key == "born")
+    assert (outcome(born), born["since"], born["rate"]) == ((6, ["new"]), START + 10_000, 0.6)
+    assert "since" not in arrived
+
+
+def test_a_dip_counts_again_only_above_the_high_mark():
+    desk = Desk(counter(Dips()))
+    assert [desk.one(value).get("delta") for value in (10, 0, 0, 8, 13, 13)] == [None, 0, 0, 0, 3, 0]
+
+
+def test_a_key_that_was_absent_over_a_restart_is_still_a_reset():
+    desk = Desk()
+    first = desk.one(5, epoch="1")
+    desk.poll({}, epoch="2")
+    record = desk.one(8, epoch="2")
+    assert (outcome(record), record["since"]) == ((8, ["reset"]), first["time"])
+
+
+def test_a_baseline_expires_after_an_hour_of_good_polls_and_not_of_failed_ones():
+    desk = Desk(interval=600)
+    desk.one(1)
+    assert desk.one(3, after=86_400)["delta"] == 2
+    series = desk.batches[0].series[0]
+    for _ in range(5):
+        desk.poll({}, after=600)
+    assert not series.ended
+    desk.poll({}, after=600)
+    assert series.ended
+    assert "since" not in desk.one(9)
+
+
+def test_the_source_ends_a_series_at_once():
+    desk = Desk()
+    desk.poll({"a": 1, "b": 1})
+    desk.poll({}, gone=lambda key: key == "a")
+    assert list(desk.baselines.books[""].series) == ["b"]
+
+
+@pytest.mark.parametrize("bad", [None, "7", math.nan, math.inf, [], {}, -1, 10**400])
+def test_a_bad_value_costs_only_itself_and_the_next_delta_covers_it(bad):
+    desk = Desk()
+    desk.poll({"a": 5, "b": 5})
+    assert [record["labels"]["key"] for record in desk.poll({"a": bad, "b": 6})] == ["b"]
+    assert desk.tracker.skipped == ["a"]
+    record, _ = desk.poll({"a": 9, "b": 6})
+    assert (record["delta"], record["since"], record["rate"]) == (4, START + 10_000, 0.2)
+
+
+def test_time_rises_and_the_rate_holds_when_the_wall_clock_steps_back():
+    desk = Desk()
+    first = desk.one(0)
+    desk.wall -= 3_600_000
+    record = desk.one(50)
+    assert (record["since"], record["time"], record["rate"]) == (first["time"], first["time"] + 1, 5.0)
+
+
+def test_a_host_whose_clock_is_behind_gives_the_delta_and_no_rate():
+    desk = Desk()
+    desk.one(0)
+    desk.wall, desk.clock_id = desk.wall - 60_000, "another host"
+    record = desk.one(50)
+    assert record["delta"] == 50
+    assert "rate" not in record
+
+
+def test_the_sources_own_clock_sets_the_rate_and_tells_a_repeat():
+    desk = Desk()
+    desk.one(0, clock=60)
+    assert desk.poll({"c": 0}, clock=60) == []
+    assert desk.one(120, clock=120)["rate"] == 2.0
+
+
+def test_integers_stay_exact_up_to_int64():
+    desk = Desk(counter(scale=4))
+    assert repr(desk.one(2**60 + 1)["value"]) == repr(2**62 + 4)
+    desk.one(2**64 - 9)
+    desk.restart()
+    record = desk.one(2**64 - 2)
+    assert (repr(record["delta"]), type(record["value"])) == ("28", float)
+
+
+def test_whole_doubles_are_integers_and_a_divisor_gives_round_figures():
+    assert repr(Desk().poll({"g": 8.0})[0]["value"]) == "8"
+    assert Desk(counter(divisor=1000)).one(57)["value"] == 0.057
+
+
+def test_a_key_is_resolved_once_even_if_a_filter_drops_it():
+    desk = Desk(wanted=Filter(exclude=[Pattern.parse('*{key="b"}')]))
+    for value in range(3):
+        assert [record["labels"] for record in desk.poll({"a": value, "b": value})] == [{"key": "a"}]
+    assert desk.resolved == ["a", "b"]
+
+
+def test_too_many_series_are_refused_and_churn_cannot_pile_up_more():
+    desk = Desk(max_series=3)
+    with pytest.raises(SourceError, match=r"max_series \(3\)"):
+        desk.poll(dict.fromkeys("abcd", 1))
+    for round_ in range(5):
+        desk.poll({f"{round_}{key}": 1 for key in "ab"})
+    assert len(desk.baselines.books[""].series) == 2
+
+
+def test_a_heartbeat_holds_back_what_stands_still_and_closes_the_quiet_span():
+    desk = Desk(heartbeat=40)
+    sent = [desk.poll({"c": value, "g": 1}) for value in (5, 5, 5, 5, 5, 5, 5, 8)]
+    assert [len(records) for records in sent] == [2, 0, 0, 0, 2, 0, 0, 2]
+    spans = [(r["since"] - START, r["time"] - START, r["delta"], r["rate"]) for r in (sent[4][0], *sent[7])]
+    assert spans == [(10_000, 50_000, 0, 0), (50_000, 70_000, 0, 0), (70_000, 80_000, 3, 0.3)]
