@@ -10,7 +10,7 @@ from pipeline.text import printable
 
 LabelPairs = Iterable[tuple[str, str]]
 
-_NAME_WIDTH = 44
+_NAME_WIDTH = 50  # room for the longest name in the catalogs
 _COUNTS = [(1000**power, prefix) for power, prefix in enumerate(["", "k", "M", "G", "T", "P", "E"])]
 _BYTES = [(1024**power, f" {prefix}B") for power, prefix in enumerate(["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])]
 _SECONDS = [(1e-9, " ns"), (1e-6, " us"), (1e-3, " ms"), (1, " s"), (60, " min"), (3600, " h"), (86400, " d")]

@@ -46,7 +46,7 @@ class Queue(ABC):
 
     def count_written(self, count: int, rejected: int, note: str = "") -> None:
         self.status.delivered += count - rejected
-        self.count_dropped(rejected, Drop.REJECTED, f"the far side will never take some, as they are too large{note}")
+        self.count_dropped(rejected, Drop.REJECTED, f"the far side cannot use some: too large, or out of date{note}")
 
     def _resize(self, records: int, size: int) -> None:
         self.status.backlog += records

@@ -105,7 +105,7 @@ class StatsdSink(Sink):
         if isinstance(error, socket.gaierror):
             return SinkError(f"cannot look up the host of {self._config.address}: {describe(error)}")
         hints: dict[int | None, str] = {
-            errno.ECONNREFUSED: "; is a StatsD server listening there?",
+            errno.ECONNREFUSED: "; check that a StatsD server listens there",
             errno.EPROTOTYPE: "; write unix:// for a stream socket, and unixgram:// for a datagram socket",
             errno.EMSGSIZE: "; lower max_packet_size",
         }

@@ -109,7 +109,7 @@ async def test_no_delta_is_lost_to_a_server_that_starts_late_or_restarts(place, 
     for _ in range(2):
         samples = numbered(100)
         for _ in range(3):
-            with pytest.raises(SinkError, match="Connection refused; is a StatsD server listening"):
+            with pytest.raises(SinkError, match="Connection refused; check that a StatsD server"):
                 await sink.write(samples)
         with place.listen() as server:
             await sink.write(samples)
