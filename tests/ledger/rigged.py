@@ -1,0 +1,59 @@
+"""The real program, with handles for faults that cannot be aimed from outside: `python -m tests.ledger.rigged ARGS`.
+
+SIGUSR1 makes it kill -9 itself in the middle of its next commit, and SIGUSR2 in the middle of its next send.
+Its wall clock is off by the seconds in the file $LEDGER_CLOCK. With $LEDGER_HOST, its steady clock passes for another
+host's. With $LEDGER_SPLIT_COMMIT it has the very fault that the ledger is there to find.
+"""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from aiokafka import AIOKafkaProducer
+
+from pipeline import clock
+from pipeline.cli import main
+from pipeline.journal.database import Database
+from sinks.kafka.sending import Shipment
+
+armed = set()
+
+
+def die_before(owner, name, number, when=lambda *_: True):
+    original = getattr(owner, name)
+
+    def rigged(*arguments):
+        if number in armed and when(*arguments):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return original(*arguments)
+
+    setattr(owner, name, rigged)
+
+
+def commit_in_two(self, states, parcels, trims):
+    with self._transaction(synced=True):
+        self._write_states(states, time.time())
+    with self._transaction(synced=True):
+        self._write_parcels(parcels, time.time())
+
+
+def offset_wall_clock(file):
+    real = time.time_ns
+    time.time_ns = lambda: real() + int(file.read_text()) * 10**9
+    time.time = lambda: time.time_ns() / 1e9
+
+
+if __name__ == "__main__":
+    for number in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(number, lambda number, _: armed.add(number))
+    die_before(Database, "_write_parcels", signal.SIGUSR1, lambda _, parcels, __: any(p.records > 50 for p in parcels))
+    die_before(AIOKafkaProducer, "commit_transaction", signal.SIGUSR1)
+    die_before(Shipment, "_land", signal.SIGUSR2)
+    offset_wall_clock(Path(os.environ["LEDGER_CLOCK"]))
+    if host := os.environ.get("LEDGER_HOST"):
+        clock._steady_clock_id = lambda: host
+    if os.environ.get("LEDGER_SPLIT_COMMIT"):
+        Database.commit = commit_in_two
+    sys.exit(main())

@@ -1,0 +1,79 @@
+import signal
+from itertools import chain
+
+import anyio
+import pytest
+
+from tests.ledger.world import GROUP_FAULTS, add_group, add_poller, world
+from tests.support.program import run_clustertap
+from tests.support.waiting import async_wait_until
+
+pytestmark = [pytest.mark.anyio, pytest.mark.timeout(600)]
+
+SHARED = ["mesos", "scoot", "yarn"]
+
+
+async def owned(member):
+    return {target["name"] for target in (await member.status())["targets"] if target["shared"]}
+
+
+async def test_three_members_give_each_interval_and_event_exactly_once(own_kafka, topic, tmp_path):
+    async with world(tmp_path, own_kafka, topic, seed=3) as made:
+        add_group(made)
+        await made.begin()
+        await made.suffer(made.schedule(14, GROUP_FAULTS))
+        verdict = await made.end()
+
+        async def shared_out():
+            groups = [(await member.status())["group"]["partitions"] for member in made.members]
+            return sorted(map(len, groups)) == [2, 2, 2] and sorted(chain(*groups)) == list(range(6))
+
+        await async_wait_until(shared_out, what="an even share")
+        targets = [name for member in made.members for name in await owned(member)]
+    assert verdict.faults == []
+    assert set(SHARED) <= (+verdict.exact).keys()
+    assert verdict.duplicates.keys() <= {"rdma"}
+    assert len(targets) == len(set(targets)) > 7  # the masters, the Scoot servers, YARN, and discovered agents
+    config = made.members[0].directory / "config.toml"
+    audit = run_clustertap("audit", "-c", config, "--problems", "--exclude=clustertap.*", "--exclude=rdma.*")
+    assert "holes 0, overlaps 0, duplicates 0," in audit.stdout
+    assert "duplicate events 0" in audit.stdout
+
+
+async def test_a_poller_takes_its_state_into_a_group_whose_config_then_changes_member_by_member(kafka, topic, tmp_path):
+    async with world(tmp_path, kafka, topic, seed=5) as made:
+        first = add_poller(made)
+        await made.begin()
+        await anyio.sleep(2)
+        await first.stop()
+
+        def grouped(name, sources, **more):
+            return made.document(name, sources, group=made.group(), forget_after="3s", **more)
+
+        # The second member is there from the start, and is given targets whose state only the first one has.
+        first.configure(grouped("solo", None, state_dir="state"))
+        second = made.add(grouped("second", SHARED), {"LEDGER_HOST": "second"})
+        await first.start()
+        await first.until(lambda status: status["group"]["joined"], "the group")
+        await second.start()
+        await async_wait_until(lambda: owned(second), what="a share for the second member")
+        assert "from state_dir to the group" in first.process.log
+        verdict = await made.end()
+        assert verdict.faults == []
+        assert set(SHARED) <= (+verdict.exact).keys()
+
+        first.configure(grouped("solo", ["rdma", "mesos", "yarn"], state_dir="state"))
+        first.process.signal(signal.SIGHUP)
+        made.working = True
+        second.configure(grouped("second", ["mesos", "yarn"]))
+        await made.clean_restart(second)
+
+        async def stored_systems():
+            records = await anyio.to_thread.run_sync(kafka.read, f"clustertap.{topic}.state")
+            return {key.split(b"/")[2] for key, value in {r.key: r.value for r in records}.items() if value}
+
+        async def scoot_is_forgotten():
+            return await stored_systems() == {b"mesos", b"yarn"}
+
+        await async_wait_until(scoot_is_forgotten, what="the state of gone targets to go", interval=1)
+        assert (await made.end()).faults == []

@@ -1,0 +1,33 @@
+import anyio
+import pytest
+
+from tests.ledger.world import FAULTS, add_poller, world
+from tests.support.program import run_clustertap
+
+pytestmark = [pytest.mark.anyio, pytest.mark.timeout(600)]
+
+
+async def test_the_books_balance_through_twenty_faults(own_kafka, topic, tmp_path):
+    async with world(tmp_path, own_kafka, topic, seed=7) as made:
+        poller = add_poller(made, heartbeat_for=["mesos", "rdma"])
+        await made.begin()
+        await made.suffer(made.schedule(20, FAULTS))
+        verdict = await made.end()
+        await poller.stop()
+    assert verdict.faults == []
+    assert {"rdma", "yarn", "mesos", "scoot"} <= (+verdict.exact).keys()
+    assert verdict.duplicates.total() > 0, "no kill fell between a send and its acknowledgement"
+    assert verdict.events > 0
+    audit = run_clustertap("audit", "-c", poller.directory / "config.toml", "--problems")
+    assert (audit.returncode, audit.stdout[:3]) == (0, "OK:"), audit.stdout + audit.stderr
+
+
+async def test_the_ledger_finds_a_commit_that_is_split_in_two(kafka, topic, tmp_path):
+    async with world(tmp_path, kafka, topic, seed=7) as made:
+        poller = add_poller(made, env={"LEDGER_SPLIT_COMMIT": "1"})
+        await made.begin()
+        await anyio.sleep(1)
+        await made.suffer(["kill_in_commit"])
+        verdict = await made.end(patience=0)
+    assert any("does not tile" in fault for fault in verdict.faults)
+    assert run_clustertap("audit", "-c", poller.directory / "config.toml").returncode == 1

@@ -1,0 +1,221 @@
+"""The simulators, the broker and the pollers of one ledger run, and the faults that can befall them."""
+
+import random
+import signal
+from collections import Counter
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+
+from pipeline import plugins
+from pipeline.simulator import Site
+from tests.ledger.books import judge
+from tests.ledger.member import Member
+from tests.support.waiting import async_wait_until
+
+INTERVAL = 0.5
+SESSION_TIMEOUT = 3
+_STEP = 0.1
+
+
+class World:
+    def __init__(self, directory, kafka, topic, seed):
+        self.directory, self.kafka, self.topic = directory, kafka, topic
+        self.random = random.Random(seed)
+        self.simulators = {name: plugins.load("simulators", name)(seed) for name in plugins.names("simulators")}
+        self.tables = {}
+        self.members = []
+        self.staged = Counter()
+        self.working = False
+
+    def document(self, name, sources=None, **top_level):
+        sink = {"brokers": self.kafka.address, "topic": self.topic, "events_topic": f"{self.topic}.events"}
+        return {
+            "interval": INTERVAL,
+            "hostname": name,
+            "sources": {kind: self.tables[kind] for kind in sources or self.tables},
+            "sinks": {"kafka": {**sink, "partitions": 2}},
+            **top_level,
+        }
+
+    def group(self):
+        return {"name": self.topic, "partitions": 6, "session_timeout": SESSION_TIMEOUT}
+
+    def add(self, document, env=None):
+        self.members.append(Member(self.directory / document["hostname"], document, env))
+        return self.members[-1]
+
+    async def begin(self):
+        """Let the counters move once every one of them has a baseline."""
+        for member in self.members:
+            await member.start()
+
+        async def all_seen():
+            seen = {(r["name"].partition(".")[0], r["labels"].get("instance")) for r in await self._read(self.topic)}
+            return {(name.partition(".")[0], dict(labels).get("instance")) for name, labels in self._growth()} <= seen
+
+        await async_wait_until(all_seen, 120, "a first poll of every target", interval=0.5)
+        await self.settle()
+        self.working = True
+
+    async def settle(self):
+        """Wait until every target has had two good polls from now, and all of that is in Kafka."""
+        for member in self.members:
+            polls = {target["name"]: target["polls"] for target in (await member.status())["targets"]}
+
+            def done(status, polls=polls):
+                targets = status["targets"]
+                return status["ready"] and all(t["polls"] > polls.get(t["name"], 0) + 2 for t in targets)
+
+            await member.until(done, "good polls")
+            await member.until(lambda status: not any(sink["backlog"] for sink in status["sinks"]), "an empty queue")
+
+    async def end(self, patience=45):
+        """Hold the counters still, and judge. Faults take a moment to pass, so a bad verdict gets further tries."""
+        self.working = False
+        await anyio.sleep(3)
+        deadline = anyio.current_time() + patience
+        while True:
+            await self.settle()
+            verdict = await self.verdict()
+            if not verdict.faults or anyio.current_time() > deadline:
+                return verdict
+
+    async def verdict(self):
+        samples, events = await self._read(self.topic), await self._read(f"{self.topic}.events")
+        if any("state_dir" not in member.document for member in self.members):  # nothing is promised for these
+            samples = [record for record in samples if not record["name"].startswith("clustertap.")]
+        event_ids = {name for simulator in self._polled() for name in simulator.event_ids()}
+        return await anyio.to_thread.run_sync(judge, samples, events, self._growth(), event_ids)
+
+    def _polled(self):
+        kinds = {kind for member in self.members for kind in member.document["sources"]}
+        return [self.simulators[kind] for kind in kinds]
+
+    def _growth(self):
+        return {key: grown for simulator in self._polled() for key, grown in simulator.growth().items()}
+
+    async def _read(self, topic):
+        return await anyio.to_thread.run_sync(self.kafka.read_json, topic)
+
+    async def work(self):
+        while True:
+            await anyio.sleep(_STEP)
+            if self.working:
+                for simulator in self.simulators.values():
+                    simulator.advance(_STEP)
+
+    async def suffer(self, faults):
+        for fault in faults:
+            await anyio.sleep(self.random.uniform(0.1, 1.0))
+            await getattr(self, fault)(self.random.choice(self.members))
+            self.staged[fault] += 1
+
+    def schedule(self, count, weights):
+        """Each kind of fault at least once, and the rest by weight."""
+        faults = [*weights, *self.random.choices(list(weights), list(weights.values()), k=count - len(weights))]
+        self.random.shuffle(faults)
+        return faults
+
+    async def kill(self, member):
+        member.kill()
+        await anyio.sleep(self.random.uniform(0, 1.5))
+        await member.start()
+
+    async def kill_in_commit(self, member):
+        await self._kill_at(member, signal.SIGUSR1)
+
+    async def kill_in_send(self, member):
+        await self._kill_at(member, signal.SIGUSR2)
+
+    async def _kill_at(self, member, number):
+        member = await self._an_owner(member)
+        member.process.signal(number)
+        await async_wait_until(lambda: not member.process.running, 90, "the program to reach that point")
+        assert member.process.returncode == -signal.SIGKILL, member.process.describe()
+        await member.start()
+
+    async def _an_owner(self, preferred):
+        async def find():
+            for member in (preferred, *self.members):
+                status = await member.status()
+                if status and any(target["shared"] or not status["group"] for target in status["targets"]):
+                    return member
+            return None
+
+        return await async_wait_until(find, 90, "a member that polls something")
+
+    async def clean_restart(self, member):
+        await member.stop()
+        await member.start()
+
+    async def freeze(self, member):
+        member = await self._an_owner(member)
+        member.process.pause()
+        await anyio.sleep(SESSION_TIMEOUT + self.random.uniform(2, 4))
+        member.process.resume()
+
+    async def step_clock(self, member):
+        member.set_clock(self.random.choice([-1, 1]) * self.random.choice([2, 90, 1500]))
+
+    async def kill_broker(self, member):
+        self.kafka.kill()
+        if self.random.random() < 0.5:  # and the poller starts with no broker
+            await self.kill(member)
+        await anyio.to_thread.run_sync(self.kafka.start)
+
+    async def freeze_broker(self, _):
+        self.kafka.pause()
+        await anyio.sleep(self.random.choice([1, 3, 12]))
+        self.kafka.resume()
+
+    async def trouble_target(self, _):
+        simulator = self.simulators[self.random.choice(sorted(self.simulators))]
+        simulator.inject(self.random.choice(simulator.faults))
+
+
+FAULTS = {
+    "kill": 6,
+    "kill_in_commit": 6,
+    "kill_in_send": 6,
+    "clean_restart": 2,
+    "step_clock": 6,
+    "kill_broker": 1,
+    "freeze_broker": 1,
+    "trouble_target": 16,
+}
+GROUP_FAULTS = FAULTS | {"freeze": 3}
+
+
+@asynccontextmanager
+async def world(directory, kafka, topic, seed):
+    made = World(directory, kafka, topic, seed)
+    async with AsyncExitStack() as stack:
+        for name, simulator in made.simulators.items():
+            (directory / name).mkdir(parents=True)
+            made.tables[name] = await stack.enter_async_context(simulator.serve(Site(directory / name)))
+        tasks = await stack.enter_async_context(anyio.create_task_group())
+        tasks.start_soon(made.work)
+        try:
+            yield made
+        finally:
+            for member in made.members:
+                member.kill()
+        tasks.cancel_scope.cancel()
+    for member in made.members:
+        assert "Traceback" not in member.process.log, member.process.describe(200)
+
+
+def add_poller(made, *, heartbeat_for=(), env=None):
+    """One poller with a state directory."""
+    document = made.document("solo", state_dir="state")
+    for kind in heartbeat_for:
+        document["sources"][kind] = {**document["sources"][kind], "heartbeat": "4s"}
+    return made.add(document, env)
+
+
+def add_group(made):
+    """Three members, as if on three hosts. The first also has an RDMA adapter, and a state directory for that."""
+    for name in "abc":
+        own = {"state_dir": "state"} if name == "a" else {"sources": ["mesos", "scoot", "yarn"]}
+        made.add(made.document(name, group=made.group(), **own), {"LEDGER_HOST": name})
