@@ -6,6 +6,8 @@ from functools import lru_cache
 from pipeline import Kind, Metric, Series
 from pipeline.wire import series_key
 
+SATURATED = Metric("clustertap.series.saturated", Kind.GAUGE, "1 for each counter that is stuck at its maximum.")
+
 
 @lru_cache(maxsize=4096)
 def family_name(metric: Metric) -> str:
@@ -24,3 +26,9 @@ def header(metric: Metric) -> bytes:
 def identity(series: Series) -> bytes:
     """A sample's line up to its value. The key of a record escapes labels just as Prometheus does."""
     return series_key(family_name(series.metric), series.labels).removesuffix("{}").encode()
+
+
+def saturation_line(series: Series) -> bytes:
+    """Says that a counter is stuck. Without it, that would look the same as a counter with nothing to count."""
+    labels = dict(series.labels) | {"metric": family_name(series.metric)}
+    return series_key(family_name(SATURATED), tuple(sorted(labels.items()))).encode() + b" 1\n"

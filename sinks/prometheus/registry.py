@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from pipeline import Batch, Kind, Series, SeriesCache
 from pipeline.clock import steady_seconds
+from pipeline.counters import SATURATED
 from pipeline.records import Number
 from sinks.prometheus import exposition
 
@@ -45,18 +46,24 @@ class Registry:
     def __init__(self) -> None:
         self._families: dict[str, _Family] = {}
         self._rows = SeriesCache(self._row)
+        self._saturated: dict[bytes, _Row] = {}
 
     def update(self, batch: Batch) -> int:
         """Add deltas to totals and set gauges. Returns how many samples have no row to go to."""
-        rows, counter, homeless = self._rows, Kind.COUNTER, 0
+        rows, saturated, counter, homeless = self._rows, self._saturated, Kind.COUNTER, 0
         for series, point in batch.samples():
             row = rows[series]
             if row is None:
                 homeless += 1
             elif series.metric.kind is not counter:
                 row.value = point.value
-            elif point.delta:
-                row.value += point.delta
+            else:
+                if point.delta:
+                    row.value += point.delta
+                if point.flags and SATURATED in point.flags:
+                    saturated[row.identity] = row
+                elif saturated:
+                    saturated.pop(row.identity, None)
         return homeless
 
     async def render(self) -> AsyncIterator[bytes]:
@@ -73,6 +80,8 @@ class Registry:
                     yield b"".join(lines)
                     lines = []
                 await anyio.lowlevel.checkpoint()
+        if stuck := [row.series for row in self._saturated.values() if not row.series.stale]:
+            lines += [exposition.header(exposition.SATURATED), *map(exposition.saturation_line, stuck)]
         yield b"".join(lines)
 
     async def sweep(self) -> None:
@@ -84,6 +93,7 @@ class Registry:
                     if row.series.ended and not row.is_current(now):
                         del family.rows[row.identity]
                         self._rows.pop(row.series, None)
+                        self._saturated.pop(row.identity, None)
                 await anyio.lowlevel.checkpoint()
             if not family.rows:
                 del self._families[name]

@@ -71,6 +71,22 @@ async def test_the_page(sink, client):
     assert checked.returncode == 0, checked.stdout
 
 
+async def test_a_saturated_counter_is_marked_until_it_is_cleared_or_ends():
+    registry, errors = Registry(), counter("rdma.port.symbol_errors", port="1")
+    mark = 'clustertap_series_saturated{metric="rdma_port_symbol_errors_total",port="1"} 1'
+    registry.update(batch((errors, None), flags=("saturated",)))
+    registry.update(batch((counter(), 1), flags=("wrap",)))
+    assert [line for line in await samples(registry) if "saturated" in line] == [mark]
+    checked = promtool("check", "metrics", stdin=await page(registry))
+    assert checked.returncode == 0, checked.stdout
+    registry.update(batch((errors, 3), flags=("reset",)))
+    assert "saturated" not in await page(registry)
+    registry.update(batch((errors, 5), flags=("saturated",)))
+    assert mark in await samples(registry)
+    errors.ended = True
+    assert "saturated" not in await page(registry)
+
+
 async def test_only_metrics_is_served_and_gzip_is_on_request(sink, client):
     await sink.write(batch(*((gauge(number=str(number)), 1) for number in range(5000))))
     plain, packed = [await client.get("/metrics", headers={"accept-encoding": name}) for name in ("identity", "gzip")]
