@@ -1,0 +1,173 @@
+import json
+import random
+import subprocess
+import sys
+from datetime import datetime
+from itertools import pairwise
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+from aiokafka import AIOKafkaProducer
+
+from examples import billing
+from examples.billing import Bill
+from pipeline.wire import series_key
+from sources.yarn import PLUGIN
+from tests.support.ports import free_port
+
+CORES = "yarn.usage.core_seconds"
+
+
+def at(text):
+    """Unix milliseconds of a day and time in March 2026, in UTC."""
+    return int(datetime.fromisoformat(f"2026-03-{text}+00:00").timestamp() * 1000)
+
+
+def usage(since, time, delta, *flags, name=CORES, **labels):
+    """A made-up record with its key. A field that is None or empty is left out, as on the wire."""
+    labels = {"cluster": "etl", "queue": "root.a", "type": "spark", "user": "ann"} | labels
+    record = {"name": name, "labels": labels, "kind": "counter", "time": at(time), "value": 10**9}
+    optional = {"since": since and at(since), "delta": delta, "flags": list(flags) or None}
+    record |= {field: value for field, value in optional.items() if value is not None}
+    return series_key(name, sorted(labels.items())).encode(), record
+
+
+def billed(*records, **options):
+    bill = Bill(**options)
+    for record in records:
+        bill.add(*record)
+    return list(bill.lines())
+
+
+def by_day(*records, **options):
+    return {line["day"][-2:]: (line["amount"], *line.get("flags", ())) for line in billed(*records, **options)}
+
+
+def run_billing(*arguments):
+    command = [sys.executable, Path(billing.__file__), *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_what_it_bills_is_in_the_catalog():
+    counters = {f"{metric.name}{{".encode(): metric for metric in PLUGIN.metrics if metric.kind == "counter"}
+    assert all("user" in counters[prefix].labels for prefix in billing.BILLED)
+
+
+def test_queues_add_up_and_users_clusters_and_resources_stay_apart():
+    interval = "01 10:00", "01 10:01"
+    lines = billed(
+        usage(*interval, 1, "new"),
+        usage(*interval, 2, "new", queue="root.b"),
+        usage(*interval, 4, "new", user="bob"),
+        usage(*interval, 8, "new", cluster="lab"),
+        usage(*interval, 16, "new", name="yarn.usage.resource_unit_seconds", resource="yarn.io/gpu"),
+    )
+    assert [tuple(line.values()) for line in lines] == [
+        ("2026-03-01", "etl", "ann", "core_seconds", 3),
+        ("2026-03-01", "etl", "ann", "yarn.io/gpu_seconds", 16),
+        ("2026-03-01", "etl", "bob", "core_seconds", 4),
+        ("2026-03-01", "lab", "ann", "core_seconds", 8),
+    ]
+
+
+FIRST = usage("01 10:00", "01 10:01", 5, "new")
+CASES = {
+    "a repeat": ([FIRST, usage("01 10:01", "01 10:02", 7), FIRST], {"01": (12,)}),
+    "midnight": ([usage("01 23:59:57", "02 00:00:07", 100, "new")], {"01": (30,), "02": (70,)}),
+    "up to midnight": ([usage("01 23:00", "02 00:00", 9, "new")], {"01": (9,)}),
+    "from midnight": ([usage("02 00:00", "02 01:00", 9, "new")], {"02": (9,)}),
+    "several midnights": (
+        [usage("01 12:00", "04 00:00", 101, "new")],
+        {"01": (20, "estimated"), "02": (40, "estimated"), "03": (41, "estimated")},
+    ),
+    "a long idle interval": ([usage("01 12:00", "02 12:00", 0, "new")], {"01": (0,), "02": (0,)}),
+    "a flag reaches both days": (
+        [usage("01 23:59:55", "02 00:00:05", 2, "incomplete", "new")],
+        {"01": (1, "incomplete"), "02": (1, "incomplete")},
+    ),
+    "no delta": ([FIRST, usage("01 10:01", "01 10:02", None, "reset")], {"01": (5, "reset")}),
+    "a first sight": ([usage(None, "01 10:00", None), usage("01 10:00", "01 10:01", 5)], {"01": (5, "partial")}),
+    "a hole": (
+        [FIRST, usage("03 10:00", "03 10:01", 7), usage("03 10:01", "04 00:00", 1), usage("04 00:00", "04 00:01", 2)],
+        {"01": (5, "hole"), "02": (0, "hole"), "03": (8, "hole"), "04": (2,)},
+    ),
+    "a late record fills the hole": (
+        [FIRST, usage("01 10:02", "01 10:03", 7), usage("01 10:01", "01 10:02", 1)],
+        {"01": (13,)},
+    ),
+    "an account is born again": ([FIRST, usage("03 10:00", "03 10:01", 7, "new")], {"01": (5,), "03": (7,)}),
+    "a second poller": ([FIRST, usage("01 10:00:30", "01 10:01:30", 7)], {"01": (5, "overlap")}),
+}
+
+
+@pytest.mark.parametrize(("records", "expected"), CASES.values(), ids=CASES)
+def test_figures(records, expected):
+    assert by_day(*records) == expected
+
+
+def test_a_day_of_23_hours():
+    days = by_day(usage("27 23:00", "30 22:00", 71, "new"), zone=ZoneInfo("Europe/Amsterdam"))
+    assert days == {"28": (24, "estimated"), "29": (23, "estimated"), "30": (24, "estimated")}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_neither_order_nor_repeats_change_the_bill(seed):
+    dice = random.Random(seed)
+    times = sorted({f"{dice.randint(1, 28):02} {dice.randrange(24):02}:{dice.randrange(60):02}" for _ in range(40)})
+    records = [usage(since, time, dice.randrange(2**60)) for since, time in pairwise(times)]
+    repeated = records + dice.choices(records, k=60)
+    dice.shuffle(repeated)
+    assert billed(*repeated) == billed(*records)
+    assert sum(line["amount"] for line in billed(*repeated)) == sum(record["delta"] for _, record in records)
+
+
+@pytest.mark.anyio
+async def test_it_bills_what_was_committed_to_a_real_broker(kafka, topic):
+    kafka.create_topic(topic, partitions=3)
+    committed = [
+        usage("01 23:59:40", "01 23:59:50", 1, "new"),
+        usage("01 23:59:50", "02 00:00:10", 20),
+        usage("02 00:00:10", "02 00:00:20", 300),
+        usage("02 00:00:10", "02 00:00:20", 7, "incomplete", "new", user="bob"),
+        usage("02 00:00:10", "02 00:00:20", 9999, name="yarn.usage.preempted_core_seconds"),
+    ]
+    producer = AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id=topic, compression_type="zstd")
+
+    async def send(*records):
+        for key, record in records:
+            await producer.send_and_wait(topic, json.dumps(record).encode(), key)
+
+    async with producer:
+        await producer.begin_transaction()
+        await send(usage("01 23:59:40", "01 23:59:45", 50_000, "new"))
+        await producer.abort_transaction()
+        async with producer.transaction():
+            await send(*committed[:2], (FIRST[0], {"since": "noon"}), (None, {}), *committed)
+        async with producer.transaction():  # it cannot begin until the one before is wholly committed
+            await send(committed[0])
+
+    result = run_billing("--kafka", kafka.address, "--topic", topic)
+    figure = {"cluster": "etl", "item": "core_seconds"}
+    assert [json.loads(line) for line in result.stdout.splitlines()] == [
+        figure | {"day": "2026-03-01", "user": "ann", "amount": 11},
+        figure | {"day": "2026-03-02", "user": "ann", "amount": 310},
+        figure | {"day": "2026-03-02", "user": "bob", "amount": 7, "flags": ["incomplete"]},
+    ]
+    assert (result.returncode, result.stderr.count("skipped what is not a usage record")) == (0, 1)
+
+
+def test_a_missing_topic(kafka, topic):
+    result = run_billing("--kafka", kafka.address, "--topic", topic)
+    assert (result.returncode, result.stderr) == (1, f"billing: there is no topic {topic} at {kafka.address} yet\n")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [((), 1, "cannot read from 127.0.0.1"), (("--timezone", "Mars"), 2, "is not a name such as")],
+)
+def test_no_broker_or_no_such_zone(arguments, code, message):
+    result = run_billing("--kafka", f"127.0.0.1:{free_port()}", *arguments)
+    assert result.returncode == code
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
