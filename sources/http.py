@@ -1,13 +1,15 @@
 """HTTP for every source that polls a server: its settings, bounded replies, and errors that name the cure."""
 
 import base64
+import os
 import re
 import ssl
 import zlib
 from collections.abc import Collection, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import ClassVar
 
+import anyio.lowlevel
 import httpx
 
 from pipeline import ConfigError, Secret, Size, SourceConfig, SourceError
@@ -15,6 +17,9 @@ from pipeline.text import describe, printable, valid_text
 from pipeline.tls import TlsConfig
 
 _MAX_REDIRECTS = 3
+_ERROR_BODY_BYTES = 4096
+_INFLATE_STEP_BYTES = 2**20
+_BROKEN_CONNECTION = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
 
 
 class HttpConfig(SourceConfig, frozen=True, kw_only=True):
@@ -114,6 +119,7 @@ class Client:
         self._auth = auth
         self._peers = {(peer.scheme, instance(peer)) for peer in peers}
         self._client: httpx.AsyncClient | None = None
+        self._in_flight = 0
 
     async def get(self, url: httpx.URL) -> bytearray:
         """The body of a 200 reply, or `SourceError`. It has no time limit of its own: the poll's deadline is one."""
@@ -122,7 +128,7 @@ class Client:
             if response.status_code == 200:
                 return body
             if not response.has_redirect_location:
-                raise StatusError(url, response, bytes(body[:4096]))
+                raise StatusError(url, response, bytes(body[:_ERROR_BODY_BYTES]))
             url = self._redirected(url, response.headers["location"])
         raise SourceError(f"{shown(url)} redirects in a circle")
 
@@ -161,36 +167,56 @@ class Client:
 
     async def _request(self, url: httpx.URL, *, retry: bool = True) -> tuple[httpx.Response, bytearray]:
         reused = self._client is not None
+        self._in_flight += 1
         try:
             async with self._open(url).stream("GET", url, headers=self._headers()) as response:
                 return response, await self._read(url, response)
-        except httpx.LocalProtocolError:  # its text would quote the header
+        except (httpx.LocalProtocolError, UnicodeEncodeError):  # their text would quote the header
             raise SourceError("a credential holds a character that HTTP does not allow") from None
-        except (httpx.ReadError, httpx.RemoteProtocolError) as error:
-            if reused and retry:  # the server may have closed an idle connection just as we used it
-                return await self._request(url, retry=False)
-            raise SourceError(f"{shown(url)}: {_cause(error)}") from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError, zlib.error, UnicodeError, ConfigError) as error:
-            raise SourceError(f"{shown(url)}: {_cause(error)}") from None
+            if self._in_flight == 1:
+                await self.aclose()  # the next client takes up certificates that were renewed meanwhile
+            if not (reused and retry and isinstance(error, _BROKEN_CONNECTION)):
+                raise SourceError(f"{shown(url)}: {_cause(error)}") from None
+        finally:
+            self._in_flight -= 1
+        return await self._request(url, retry=False)  # the server may have closed an idle connection as we used it
 
     async def _read(self, url: httpx.URL, response: httpx.Response) -> bytearray:
-        """Inflate here and not in httpx, since one network read of gzip can come out as a hundred megabytes."""
+        if response.status_code != 200:
+            return await _read_past(response, _ERROR_BODY_BYTES)
         limit = self._config.max_reply_size
-        inflater = zlib.decompressobj(31) if response.headers.get("content-encoding", "").lower() == "gzip" else None
-        declared = response.headers.get("content-length", "")
-        body = bytearray()
-        if not declared.isdecimal() or int(declared) <= limit:
-            async for chunk in response.aiter_raw():
-                body += inflater.decompress(chunk, limit + 1 - len(body)) if inflater else chunk
-                if len(body) > limit:
-                    break
-            else:
+        if int(response.headers.get("content-length", 0)) <= limit:
+            body = await _read_past(response, limit)
+            if len(body) <= limit:
                 return body
         raise SourceError(f"{shown(url)}: the reply is larger than max_reply_size ({limit})")
 
 
-@cache
+async def _read_past(response: httpx.Response, limit: int) -> bytearray:
+    """The body, or its start once that is longer than `limit`.
+
+    Inflate here and not in httpx, since one network read of gzip can come out as a hundred megabytes.
+    """
+    inflater = zlib.decompressobj(31) if response.headers.get("content-encoding", "").lower() == "gzip" else None
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += inflater.decompress(chunk, _INFLATE_STEP_BYTES) if inflater else chunk
+        while inflater and inflater.unconsumed_tail and not inflater.eof and len(body) <= limit:
+            await anyio.lowlevel.checkpoint()
+            body += inflater.decompress(inflater.unconsumed_tail, _INFLATE_STEP_BYTES)
+        if len(body) > limit:
+            break
+    return body
+
+
 def _tls_context(config: TlsConfig) -> ssl.SSLContext:
+    files = filter(None, (config.ca_file, config.cert_file, config.key_file))
+    return _load_tls_context(config, tuple(file.stat().st_mtime_ns if file.exists() else 0 for file in files))
+
+
+@lru_cache(maxsize=32)
+def _load_tls_context(config: TlsConfig, _file_versions: tuple[int, ...]) -> ssl.SSLContext:
     return config.context()
 
 
@@ -203,13 +229,23 @@ def _unused_tls_context() -> ssl.SSLContext:
 _TLS_CURES: Mapping[str, str] = {
     "CERTIFICATE_VERIFY_FAILED": "set tls.ca_file to the authority that signed it, and use the name that it bears",
     "WRONG_VERSION_NUMBER": "the server does not speak TLS; use http://",
-    "CERTIFICATE_REQUIRED": "the server wants a client certificate; set tls.cert_file",
+    "TLSV13_ALERT_CERTIFICATE_REQUIRED": "the server wants a client certificate; set tls.cert_file",
+    "TLSV1_ALERT_UNKNOWN_CA": "the server does not trust the certificate in tls.cert_file",
 }
 
 
 def _cause(error: BaseException) -> str:
-    """httpx wraps the error that tells the story, often in one with no text."""
+    """The same words each time. httpx wraps the error that tells the story, often in one with no text."""
+    if isinstance(error, httpx.RemoteProtocolError):  # its text counts or quotes the bytes that came
+        if "without sending" in str(error):
+            return "the server closed the connection before its reply was complete"
+        return "the reply is not valid HTTP; check the port, and whether it needs https://"
+    if isinstance(error, zlib.error):
+        return "the reply's gzip encoding is damaged"
     while (inner := error.__cause__ or error.__context__) is not None and not getattr(error, "errno", None):
         error = inner.exceptions[0] if isinstance(inner, BaseExceptionGroup) else inner
+    if isinstance(error, ConnectionError) and error.errno:
+        return os.strerror(error.errno)
     cure = _TLS_CURES.get(getattr(error, "reason", ""))
-    return f"{describe(error)}; {cure}" if cure else describe(error)
+    cause = re.sub(r" \(_ssl\.c:\d+\)", "", describe(error))
+    return f"{cause}; {cure}" if cure else cause

@@ -8,7 +8,7 @@ import httpx
 import msgspec
 
 from pipeline import SourceError, Target
-from sources.http import Client, HttpConfig, instance, shown
+from sources.http import Client, HttpConfig, StatusError, instance, shown
 from sources.replies import decode
 
 MemoryT = TypeVar("MemoryT")
@@ -33,10 +33,21 @@ class SnapshotTarget(Target[MemoryT]):
         self._client = Client(config)
 
     async def download(self) -> bytearray:
-        return await self._client.get(self._url)
+        return await download(self._client, self._url)
 
     async def aclose(self) -> None:
         await self._client.aclose()
+
+
+async def download(client: Client, url: httpx.URL) -> bytearray:
+    try:
+        return await client.get(url)
+    except StatusError as error:
+        if error.status in (401, 403):
+            raise SourceError(f"{error}; check the credentials: username and password, or a Mesos token") from None
+        if error.status in (404, 501):
+            raise SourceError(f"{error}; check the port in urls") from None
+        raise
 
 
 async def decode_snapshot(body: bytearray, origin: str, max_series: int) -> Snapshot:

@@ -13,6 +13,7 @@ from sources.http import Client, instance, shown
 from sources.mesos.config import MesosConfig
 from sources.mesos.target import MesosTarget
 from sources.replies import decode
+from sources.snapshot import download
 
 GONE_AFTER_LISTINGS = 3
 _PID = re.compile(r"[^@]*@\[?([\da-fA-F.:]+)\]?:(\d{1,5})")
@@ -71,7 +72,7 @@ class DiscoveringSource(Source):
             url = master.join("master/slaves")
             try:
                 with anyio.fail_after(self._context.timeout / len(self._masters)):
-                    body = await self._client.get(url)
+                    body = await download(self._client, url)
                 listing = decode(body, _DECODER, shown(url))
             except TimeoutError:
                 failures.append(f"{shown(url)} did not answer within its share of timeout")

@@ -1,0 +1,167 @@
+"""Births, absences, restarts and changes of leader."""
+
+import pytest
+
+from sources.mesos.roster import GONE_AFTER_REPLIES
+from tests.sources.mesos.replies import DAY, Watch, framework, master
+from tests.sources.stub import growth_of, pick
+
+pytestmark = pytest.mark.anyio
+
+REASON = "master/task_failed/source_slave/reason_oom"
+
+
+def finished(records):
+    return growth_of(pick(records, "mesos.cluster.terminal_tasks", state="finished"))
+
+
+def calls(records, framework_id):
+    return growth_of(pick(records, "mesos.framework.calls", framework_id=framework_id))
+
+
+async def test_a_framework_born_between_polls_counts_from_zero(watch):
+    first = await watch.see(master(framework("old", "f1", 500)))
+    second = await watch.see(master(framework("old", "f1", 503), framework("old", "f2", 7)))
+    assert (calls(first, "f1"), calls(second, "f1"), calls(second, "f2")) == ((None,), (3,), (7, "new"))
+    assert pick(second, "mesos.framework.calls", framework_id="f2")["since"] == first[-1]["time"]
+
+
+async def test_a_counter_that_appears_at_its_first_increment(watch):
+    await watch.see(master())
+    records = await watch.see(master({REASON: 2, "frameworks/ops/messages_received": 5}))
+    assert growth_of(pick(records, "mesos.cluster.terminal_tasks_by_reason")) == (2, "new")
+    assert growth_of(pick(records, "mesos.principal.received_messages")) == (5, "new")
+
+
+async def test_what_one_reply_lacks_is_neither_ended_nor_new(watch):
+    await watch.see(master(framework("a", "f1", 500), finished=90))
+    await watch.see(master(finished=None))
+    records = await watch.see(master(framework("a", "f1", 510), finished=94))
+    assert (calls(records, "f1"), finished(records)) == ((10,), (4,))
+
+
+async def test_what_the_first_reply_lacks_is_not_new(watch):
+    await watch.see(master(framework("a", "f1", None), finished=None))
+    records = await watch.see(master(framework("a", "f1", 510), finished=94))
+    assert (calls(records, "f1"), finished(records)) == ((None,), (None,))
+
+
+async def test_nothing_is_born_after_a_first_reply_that_was_visibly_partial(watch):
+    await watch.see(master(uptime=None, elected=None, finished=1))
+    assert calls(await watch.see(master(framework("a", "f1", 510), finished=1)), "f1") == (None,)
+
+
+async def test_a_framework_that_stays_away_ends(stub):
+    async with Watch(stub) as watch:
+        await watch.see(master(framework("a", "f1")))
+        series = [one for batch in watch.batches for one in batch.series if "framework" in dict(one.labels)]
+        for _ in range(GONE_AFTER_REPLIES):
+            assert not any(one.ended for one in series)
+            await watch.see(master())
+        assert [one.ended for one in series] == [True] * 3
+
+
+async def test_a_restart_is_a_reset_even_when_the_value_is_higher(watch):
+    await watch.see(master(framework("a", "f1", 5), finished=10))
+    records = await watch.see(master(framework("a", "f1", 8), framework("b", "f2", 1), uptime=3, finished=40))
+    assert (finished(records), calls(records, "f1"), calls(records, "f2")) == ((40, "reset"), (8, "reset"), (1, "new"))
+    assert [event["attributes"] for event in watch.events] == [{"leader": records[0]["labels"]["instance"]}]
+
+
+async def test_a_restart_shows_even_when_the_uptime_is_higher(watch, clock):
+    await watch.see(master(uptime=100, finished=10))
+    clock.skip(3600)
+    assert finished(await watch.see(master(uptime=3000, finished=40))) == (40, "reset")
+
+
+async def test_a_clock_that_jumps_is_no_restart(watch, clock):
+    await watch.see(master(finished=10))
+    clock.skip(3600)
+    assert finished(await watch.see(master(uptime=DAY + 10, finished=40))) == (30,)
+    assert watch.events == []
+
+
+async def test_an_agents_restart(watch):
+    await watch.see({"slave/uptime_secs": DAY, "slave/executors_terminated": 4})
+    records = await watch.see({"slave/uptime_secs": 2, "slave/executors_terminated": 6})
+    assert growth_of(pick(records, "mesos.agent.terminated_executors")) == (6, "reset")
+
+
+async def test_a_framework_that_comes_back_late_after_a_restart(watch):
+    await watch.see(master(framework("a", "f1", 5)))
+    await watch.see(master(uptime=3))
+    assert calls(await watch.see(master(framework("a", "f1", 8), uptime=13)), "f1") == (8, "reset")
+
+
+async def test_a_busy_leader_still_gives_its_counters(watch):
+    await watch.see(master(finished=10))
+    busy = await watch.see(master(uptime=None, elected=None, finished=12))
+    after = await watch.see(master(uptime=DAY + 20, finished=15))
+    assert (finished(busy), finished(after), watch.events) == ((2,), (3,), [])
+    assert pick(busy, "mesos.master.leader") is None
+
+
+async def test_a_restart_behind_a_busy_reply_is_counted_once(watch):
+    await watch.see(master(framework("a", "f1", 5), finished=900))
+    busy = await watch.see(master(framework("a", "f1", 8), uptime=None, elected=None, finished=2))
+    after = await watch.see(master(framework("a", "f1", 9), uptime=15, finished=5))
+    assert (finished(busy), calls(busy, "f1")) == ((2, "reset"), (8, "reset"))
+    assert (finished(after), calls(after, "f1")) == ((3,), (1,))
+    assert len(watch.events) == 1
+
+
+async def test_a_restart_that_a_busy_reply_may_have_hidden_is_flagged_and_not_counted_twice(watch, clock):
+    await watch.see(master(finished=1))
+    clock.skip(100)
+    busy = await watch.see(master(uptime=None, elected=None, finished=20))
+    clock.skip(100)
+    after = await watch.see(master(uptime=150, finished=25))
+    assert (finished(busy), finished(after)) == ((19,), (5, "incomplete"))
+
+
+async def test_a_restart_after_a_busy_reply(watch, clock):
+    await watch.see(master(finished=1))
+    await watch.see(master(uptime=None, elected=None, finished=2))
+    clock.skip(100)
+    assert finished(await watch.see(master(uptime=50, finished=25))) == (25, "reset")
+
+
+@pytest.mark.parametrize("elected", [0, None])
+async def test_a_standby_reports_only_on_itself(watch, elected):
+    extra = {"master/cpus_total": 0, "master/dropped_messages": 3, "allocator/mesos/allocation_runs": 50}
+    names = {record["name"] for record in await watch.see(master(extra, elected=elected))}
+    assert names - {"mesos.master.leader"} == {"mesos.master.uptime_seconds", "mesos.master.dropped_messages"}
+
+
+async def test_a_standby_that_takes_over_counts_from_zero_and_says_so(watch, stub):
+    standby = await watch.see(master({"master/dropped_messages": 3}, elected=0))
+    leader = await watch.see(master(framework("a", "f1", 4), {"master/dropped_messages": 4}, finished=6))
+    await watch.see(master())
+    assert (finished(leader), calls(leader, "f1")) == ((6, "new"), (4, "new"))
+    assert growth_of(pick(leader, "mesos.master.dropped_messages")) == (1,)
+    assert [pick(records, "mesos.master.leader")["value"] for records in (standby, leader)] == [0, 1]
+    (event,) = watch.events
+    assert (event["name"], event["attributes"]) == ("mesos.cluster.leader_changed", {"leader": stub.instance})
+
+
+async def test_a_second_term_continues_the_series_with_a_reset(watch):
+    first = await watch.see(master(framework("a", "f1", 4), finished=6))
+    for _ in range(GONE_AFTER_REPLIES + 1):
+        await watch.see(master(uptime=5, elected=0))
+    second = await watch.see(master(framework("a", "f1", 9), uptime=50, finished=7))
+    assert (finished(second), calls(second, "f1")) == ((7, "reset"), (9, "reset"))
+    assert pick(second, "mesos.framework.calls")["since"] == pick(first, "mesos.framework.calls")["time"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "line"),
+    [
+        (master(), "leading master, 3 values"),
+        (master(elected=0), "standby master, 3 values"),
+        ({"slave/registered": 1}, "agent, 1 values"),
+    ],
+)
+async def test_probe(stub, reply, line):
+    stub.reply = reply
+    async with Watch(stub) as watch:
+        assert await watch.source.targets[0].probe() == line

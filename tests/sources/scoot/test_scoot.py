@@ -1,0 +1,176 @@
+import json
+import re
+
+import pytest
+
+from sources.keytable import QUANTILES
+from sources.scoot.catalog import METRICS
+from tests.sources.stub import growth_of, pick
+from tests.support.tap import Tap
+
+pytestmark = pytest.mark.anyio
+
+JOBS = "scoot.scheduler.admitted_jobs"
+STEPS = "scoot.scheduler.step_observations"
+
+
+@pytest.fixture(params=[False, True], ids=["one process", "a new process each poll"])
+async def see(request, stub, clock):
+    """`await see(reply, after)` polls that reply so many seconds later."""
+    async with Tap("scoot", {"urls": [stub.url]}) as tap:
+
+        async def poll(reply, after=60):
+            if request.param:
+                await tap.restart()
+            clock.skip(after)
+            stub.reply = reply
+            records = await tap.poll()
+            assert tap.problems == {}
+            return records
+
+        yield poll
+
+
+def scheduler(minutes, jobs=0, steps=0, **stats):
+    """A made-up snapshot."""
+    latency = {f"schedStepLatency_ms.{part}": 4 if steps else 0 for part in ("avg", "sum", *QUANTILES)}
+    stats |= {"schedUptimeGauge_ms": minutes * 60_000, "schedJobsCounter": jobs, "schedStepLatency_ms.count": steps}
+    return {f"scheduler/{stat}": value for stat, value in (stats | latency).items()}
+
+
+# Name, labels, value, delta. A job was submitted every 5 seconds while these were captured.
+CAPTURED = {
+    "scheduler": [
+        ("scheduler.run_requests", {"server": "scheduler"}, 24, 12),
+        ("scheduler.run_request_observations", {}, 12, 12),
+        ("scheduler.run_request_seconds", {"quantile": "0.5"}, 0.0009913395, None),
+        ("scheduler.mean_run_request_seconds", {}, 0.0013848696666666667, None),
+        ("scheduler.summed_run_request_seconds", {}, 0.016, None),
+        ("scheduler.uptime_seconds", {}, 119.5, None),
+        ("scheduler.structure_entries", {"structure": "config_requestor_to_class_map"}, 9, None),
+        ("class.target_share_ratio", {"class": "land"}, 0.4, None),
+        ("class.starting_tasks", {"class": "unknown"}, 1, None),
+        ("requestor.waiting_jobs", {}, 0, None),
+        ("saga.batch_size", {"quantile": "0.5"}, 1, None),
+        ("cluster.available_nodes", {}, 1, None),
+    ],
+    "worker": [
+        ("worker.run_requests", {"server": "workerserver", "scope": "handler"}, 24, 12),
+        ("worker.abort_requests", {}, 48, 24),
+        ("worker.downloads", {}, 24, 12),
+        ("worker.init_seconds", {}, 0.5, None),
+        ("worker.idle_seconds", {"quantile": "0.5"}, 5.011654205, None),
+    ],
+    "apiserver": [
+        ("cache_group.peer_discoveries", {"scope": "bundlestoreCache"}, 119, 60),
+        ("bundlestore.uptime_seconds", {"scope": "bundlestoreCache"}, 119.5, None),
+        ("bundlestore.uptime_seconds", {"scope": "bundlestoreServer"}, 119.5, None),
+        ("bundlestore.recently_started", {"scope": "bundlestoreCache"}, 0, None),
+        ("cache.items", {"cache": "hot"}, 0, None),
+        ("cluster.last_fetch_seconds", {}, 0.008, None),
+    ],
+}
+
+
+@pytest.mark.parametrize("server", CAPTURED)
+async def test_captured_replies(corpus, see, server):
+    for minute in (1, 2):
+        body = (corpus / "scoot" / f"{server}-minute-{minute}.json").read_bytes()
+        records = await see(body, after=7)
+        assert len({(record["name"], *record["labels"].items()) for record in records}) == len(json.loads(body))
+        assert not [record for record in records if record["kind"] == "untyped"]
+    for name, labels, value, delta in CAPTURED[server]:
+        record = pick(records, f"scoot.{name}", **labels)
+        assert (record["value"], growth_of(record)) == (pytest.approx(value), (delta,)), name
+        assert record.get("rate") == (delta and pytest.approx(delta / 60, rel=1e-3)), name
+
+
+def test_the_catalog_has_all_166_stats():
+    assert len({re.sub(r"\.\w+$|_+<.*", "", metric.raw) for metric in METRICS}) == 166
+
+
+@pytest.mark.parametrize("interval", [1, 10, 45, 60, 150])
+async def test_the_rate_is_true_at_any_interval(see, interval):
+    rates, minutes = [], []
+    for poll in range(min(70, 600 // interval)):
+        minutes.append(10 + poll * interval // 60)
+        if records := await see(scheduler(minutes[-1], jobs=120 * minutes[-1]), after=interval):
+            rates.append(pick(records, JOBS).get("rate"))
+    assert rates == [None] + [2.0] * (len(set(minutes)) - 1)
+
+
+async def test_latency_counts_add_up_and_a_missed_minute_is_flagged(see):
+    minutes = {1: 9, 2: 7, 3: 7, 4: 0, 5: 2, 7: 3}
+    counts = [growth_of(pick(await see(scheduler(minute, steps=steps)), STEPS)) for minute, steps in minutes.items()]
+    assert counts == [(None,), (7,), (7,), (0,), (2,), (3, "incomplete")]
+
+
+async def test_an_empty_minute_gives_no_latency(see):
+    unknown = {f"novel_ms.{part}": 0 for part in ("count", "avg", "sum", *QUANTILES)}
+    names = {record["name"] for record in await see(scheduler(1, **unknown))}
+    assert names == {JOBS, STEPS, "scoot.scheduler.uptime_seconds", "scoot.raw.scheduler.novel_ms_count"}
+
+
+async def test_a_counter_appears_at_its_first_use(see):
+    await see(scheduler(1))
+    assert growth_of(pick(await see(scheduler(2, taskStartRetries=3)), "scoot.scheduler.task_start_retries")) == (
+        3,
+        "new",
+    )
+    late = await see(scheduler(9, **{"jobKillLatency_ms.count": 1}), after=420)
+    assert growth_of(pick(late, "scoot.scheduler.kill_request_observations")) == (1, "incomplete", "new")
+
+
+async def test_a_server_in_its_first_minute_counts_from_zero(see):
+    assert await see({}) == []
+    record = pick(await see(scheduler(1, jobs=30), after=5), JOBS)
+    assert (growth_of(record), record["rate"]) == ((30, "new"), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("before", "between", "after", "gap"),
+    [(50, None, 1, 90), (1, {}, 1, 60), (1, None, 1, 100), (2, None, 5, 600)],
+    ids=["uptime fell", "seen empty", "same uptime", "higher uptime"],
+)
+async def test_a_restart_is_a_reset(see, before, between, after, gap):
+    await see(scheduler(before, jobs=5))
+    if between is not None:
+        await see(between, after=1)
+    assert growth_of(pick(await see(scheduler(after, jobs=8), after=gap), JOBS)) == (8, "reset")
+
+
+async def test_a_young_server_polled_slowly_has_not_restarted(see):
+    await see(scheduler(1, jobs=5))
+    assert growth_of(pick(await see(scheduler(2, jobs=8), after=119), JOBS)) == (3,)
+
+
+async def test_a_worker_that_becomes_ready_has_not_restarted(see):
+    queries = "workerserver/handler/workerQueries"
+    await see({"workerserver/handler/workerActiveInitLatency_ms": 119_500, queries: 10})
+    ready = {"workerActiveInitLatency_ms": 0, "workerFinishedInitLatency_ms": 170_000, "workerUptimeGauge_ms": 9_500}
+    records = await see({queries: 40, **{f"workerserver/handler/{stat}": value for stat, value in ready.items()}})
+    assert pick(records, "scoot.worker.status_requests")["rate"] == 0.5
+
+
+async def test_snapshots_with_no_uptime_are_told_apart_by_their_content(see):
+    await see({"scheduler/schedJobsCounter": 10})
+    assert await see({"scheduler/schedJobsCounter": 10}, after=40) == []
+    assert pick(await see({"scheduler/schedJobsCounter": 40}, after=25), JOBS)["rate"] == 0.5
+
+
+async def test_text_in_keys_becomes_labels(see):
+    stats = {
+        "scheduler/schedStoppingTasks_a_b": 1,
+        "scheduler/schedRunningTasks___x": 2,
+        "scheduler/schedNumRunningTasksGauge": 7,
+        "scheduler/schedNumRunningTasksGauge_team_SLASH_a b.count": 0,
+        "workerserver/commandDirUsage_kb__SLASH_tmp": -3,
+        "workerserver/memory": -1,
+    }
+    records = await see(stats)
+    assert len(records) == 5
+    assert pick(records, "scoot.class.stopping_tasks")["labels"]["class"] == "a_b"
+    assert pick(records, "scoot.class.running_tasks")["labels"]["class"] == "_x"
+    assert pick(records, "scoot.scheduler.running_tasks")["value"] == 7
+    assert pick(records, "scoot.requestor.running_tasks")["labels"]["requestor"] == "team/a b.count"
+    assert pick(records, "scoot.worker.directory_growth_bytes", directory="/tmp")["value"] == -3072
