@@ -32,6 +32,10 @@ class Record(Struct, frozen=True):
     delta: Number | None = None
     flags: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        if not 0 <= (self.delta or 0) < 1e200 or (self.since or 0) > self.time:
+            raise ValueError("no poll gives such a record")
+
 
 decode_record = msgspec.json.Decoder(Record).decode
 

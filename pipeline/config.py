@@ -94,6 +94,10 @@ class Config(Struct, frozen=True):
     sources: tuple[SourceEntry, ...]
     sinks: tuple[SinkEntry, ...]
 
+    def summary(self) -> str:
+        sources = dict.fromkeys(entry.type for entry in self.sources)
+        return f"{', '.join(sources)} into {', '.join(entry.name for entry in self.sinks)}"
+
     def build_group(self) -> "Group | None":
         if self.top.group is None:
             return None
@@ -117,7 +121,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return tomllib.loads(re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig")))
+        text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
+        return tomllib.loads(text)
     except OSError as error:
         raise ConfigError("", f"cannot be read: {describe(error)}") from None
     except UnicodeDecodeError as error:
@@ -125,26 +130,34 @@ def _read_toml(path: Path) -> dict[str, Any]:
         raise ConfigError("", f"line {line} is not UTF-8; save the file as UTF-8") from None
     except RecursionError:
         raise ConfigError("", "is not valid TOML: it nests too deeply") from None
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError("", f"is not valid TOML: {error}{_toml_hint(str(error), data)}") from None
+    except ValueError as error:
+        raise ConfigError("", f"is not valid TOML: {error}{_toml_hint(str(error), text)}") from None
 
 
-def _toml_hint(message: str, data: bytes) -> str:
+def _toml_hint(message: str, text: str) -> str:
     """The likely cause. The line itself is never shown, as it may hold a secret."""
     place = re.search(r"at line (\d+)", message)
-    lines = data.decode(errors="replace").splitlines() or [""]
+    lines = text.rstrip("\n").split("\n")
     line = lines[min(int(place[1]), len(lines)) - 1 if place else -1]
+    if message.startswith("Cannot overwrite") and "=" in line:
+        return "; the key is set twice in one table"
     hints = (
         ("[\u2018\u2019\u201c\u201d]", "the line has curly quotes; use straight ones"),
         ("[\u00a0\u200b\ufeff]", "the line has an invisible or non-breaking space; use a plain one"),
         (r"^\s*[\w-]+\s*:", "write key = value; this is TOML, not YAML"),
+        (r"^\s*(;|//)", "a comment begins with #"),
+        (r"=\s*\[?\s*\".*\\", "a backslash in double quotes is an escape; use single quotes"),
+        (r"=\s*(True|False|yes|no|on|off)\s*$", "write true or false"),
         (r"^\s*\[(sources|sinks)\.\w+\]", "to list several of one type, write [[...]] for each"),
-        (r"=\s*\[?\s*[\w$/]", 'text, durations and sizes need quotes, as in interval = "10s"'),
+        (r"^[^\"'=]*=\s*\[?\s*[\w$/]", 'text, durations and sizes need quotes, as in interval = "10s"'),
     )
     return next((f"; {hint}" for pattern, hint in hints if re.search(pattern, line)), "")
 
 
 def parse(document: Mapping[str, Any], directory: Path) -> Config:
+    for key, cls in {"log": LogConfig, "admin": AdminConfig, "group": GroupConfig}.items():
+        with _within(key):
+            _refuse_top_level_keys(cls, document.get(key))
     top = to_settings(TopLevel, document, directory)
     _check_labels(top.labels, _OWN_LABELS, "clustertap itself")
     config = Config(top, _sources(top, directory), _sinks(top, directory))
@@ -169,6 +182,8 @@ def _tables(group: Literal["sources", "sinks"], section: Mapping[str, Any]) -> I
             plugin = plugins.load(group, kind)
         except ImportError as error:
             raise ConfigError(f"{group}.{kind}", f"is installed but cannot be loaded: {error}") from None
+        if tables == []:
+            raise ConfigError(f"{group}.{kind}", f"is an empty list; write [[{group}.{kind}]], or leave it out")
         several = isinstance(tables, list) and len(tables) > 1
         for number, table in enumerate(tables if isinstance(tables, list) else [tables], start=1):
             yield f"{group}.{kind}[{number}]" if several else f"{group}.{kind}", kind, plugin, table
@@ -195,10 +210,15 @@ def _sources(top: TopLevel, directory: Path) -> tuple[SourceEntry, ...]:
 
 
 def _to_table(cls: Any, table: object, directory: Path) -> Any:
+    _refuse_top_level_keys(cls, table)
+    return to_settings(cls, table, directory)
+
+
+def _refuse_top_level_keys(cls: Any, table: object) -> None:
+    """In TOML, a key that is added at the end of a file lands in the last table."""
     for key in table if isinstance(table, Mapping) else ():
         if key in TopLevel.__struct_fields__ and key not in cls.__struct_fields__:
             raise ConfigError(key, "is a top-level key; move it above the first [table]")
-    return to_settings(cls, table, directory)
 
 
 def _context(top: TopLevel, config: SourceConfig) -> Context:
@@ -231,4 +251,5 @@ def _check_labels(labels: Mapping[str, str], built_in: Container[str], owner: st
         if not re.fullmatch(r"(?!__)[A-Za-z_][A-Za-z0-9_]*", name):
             raise ConfigError(f"labels.{name}", "a label's name is letters, digits and _, and starts with a letter")
         if name in built_in:
-            raise ConfigError(f"labels.{name}", f"{owner} sets this label; choose another name")
+            cure = "set the top-level key hostname instead" if name == "host" else "choose another name"
+            raise ConfigError(f"labels.{name}", f"{owner} sets this label; {cure}")

@@ -17,10 +17,11 @@ import msgspec
 
 from pipeline.errors import ConfigError
 from pipeline.settings import Secret, Settings
+from pipeline.text import valid_text
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:(\w+)(?::-([^}]*))?\})?")
 _TOML_WORDS = {
     "`str`": "text in quotes",
     "`int`": "a whole number",
@@ -28,15 +29,18 @@ _TOML_WORDS = {
     "`bool`": "true or false",
     "`array`": "a list",
     "`object`": "a table",
+    "`datetime`": "a date",
+    "`date`": "a date",
+    "`time`": "a time of day",
     "Expected": "expected",
     "Invalid enum value": "cannot be",
 }
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
-    known = sorted(choices)
-    close = difflib.get_close_matches(word.lower().replace("-", "_"), known, n=1)
-    return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(known)}"
+    known = {choice.lower().replace("-", "_"): choice for choice in sorted(choices)}
+    close = difflib.get_close_matches(word.lower().replace("-", "_"), known, n=1, cutoff=0.7)
+    return f'did you mean "{known[close[0]]}"?' if close else f"choose from {', '.join(known.values())}"
 
 
 def expand(text: str) -> str:
@@ -44,8 +48,10 @@ def expand(text: str) -> str:
 
     def value(match: re.Match[str]) -> str:
         name, default = match.groups()
-        if name is None:
+        if match[0] == "$${":
             return "${"
+        if name is None:
+            raise ConfigError("", "a variable is written ${NAME} or ${NAME:-default}; for ${ itself, write $${")
         found = os.environ.get(name)
         if found is None and default is None:
             raise ConfigError("", f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
@@ -69,7 +75,8 @@ def field_types(cls: type[Settings]) -> dict[str, Any]:
 def to_settings(cls: type[SettingsT], table: object, directory: Path) -> SettingsT:
     """Relative paths start at `directory`."""
     if not isinstance(table, Mapping):
-        raise ConfigError("", "expected a table of keys")
+        cure = "write its name in [single] brackets" if isinstance(table, list) else "write its keys below its [name]"
+        raise ConfigError("", f"expected a table; {cure}")
     kinds = field_types(cls)
     secret_files = {f"{name}_file": name for name, kind in kinds.items() if kind is Secret}
     values: dict[str, object] = {}
@@ -79,7 +86,8 @@ def to_settings(cls: type[SettingsT], table: object, directory: Path) -> Setting
                 if secret_files[key] in table:
                     raise ConfigError("", f"set this or {secret_files[key]}, not both")
                 values[secret_files[key]] = secret = Secret(_to_value(Path, value, directory))
-                secret.reveal()
+                if not secret.reveal():
+                    raise ConfigError("", "the file is empty; put the secret in it")
             elif key in kinds:
                 values[key] = _to_value(kinds[key], value, directory)
             else:
@@ -107,6 +115,8 @@ def _to_value(kind: Any, written: object, directory: Path) -> Any:
     try:
         if kind is Path:
             return Path(os.path.normpath(directory / os.path.expanduser(_path_text(value))))
+        if isinstance(value, str) and value != valid_text(value):
+            raise ValueError("is not UTF-8 text; check the encoding of the variable or flag")
         if hasattr(kind, "parse"):
             return kind.parse(value)
         return msgspec.convert(value, kind, strict=value == written)  # a variable may hold a number

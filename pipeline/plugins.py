@@ -20,6 +20,7 @@ class Flag(NamedTuple):
     metavar: str = ""
     repeats: bool = False
     default: bool = False  # this sink is used when none is named
+    types: tuple[str, ...] = ()  # if `table` is only a section: it sets its key in those of these that are named
 
 
 @cache

@@ -9,6 +9,13 @@ from msgspec import Struct
 from pipeline import plugins, selfmetrics
 from pipeline.catalog import Attribute, Dips, EventType, Fall, Metric, Rebuilds, Saturates, Window, Wraps
 
+_PREFACE = """# Metrics and events
+
+Made by `clustertap metrics --format markdown`. To find a metric that you know from another collector, search
+for the system's own name for it, here or with `clustertap metrics WORD`. Prometheus gets `_` for `.`, and
+`_total` on counters. A label that would be empty is left out of a series. A metric marked `detail` has a
+series for each short-lived thing, and goes only to sinks with `detail = true`."""
+
 
 class Entry(Struct, omit_defaults=True):
     name: str
@@ -30,19 +37,9 @@ def entries() -> list[Entry]:
     for name in plugins.names("sources"):
         plugin = plugins.load("sources", name)
         found += _metric_entries(plugin.metrics, plugin.labels)
-        found += [
-            Entry(
-                event.name,
-                "event",
-                sorted({*plugin.labels, *event.labels}),
-                event.help,
-                "",
-                [],
-                [],
-                {**event.attributes},
-            )
-            for event in plugin.events
-        ]
+        for event in plugin.events:
+            labels = sorted({*plugin.labels, *event.labels})
+            found.append(Entry(event.name, "event", labels, event.help, attributes=dict(event.attributes)))
     return sorted(found, key=attrgetter("name"))
 
 
@@ -71,7 +68,8 @@ def _note(falls: Fall) -> str:
 
 def as_text(listed: Sequence[Entry]) -> Iterator[str]:
     for entry in listed:
-        yield f"{entry.name}{{{','.join(entry.labels)}}}  {', '.join(filter(None, (entry.kind, entry.unit, *entry.notes)))}"
+        traits = ", ".join(filter(None, (entry.kind, entry.unit, *entry.notes)))
+        yield f"{entry.name}{{{','.join(entry.labels)}}}  {traits}"
         yield f"    {entry.help}"
         if entry.raw:
             yield f"    raw: {', '.join(entry.raw)}"
@@ -80,11 +78,7 @@ def as_text(listed: Sequence[Entry]) -> Iterator[str]:
 
 
 def as_markdown(listed: Sequence[Entry]) -> Iterator[str]:
-    yield "# Metrics and events"
-    yield ""
-    yield "Made by `clustertap metrics --format markdown`. To find a metric that you know from another collector, search"
-    yield "for the system's own name for it, here or with `clustertap metrics WORD`. Prometheus gets `_` for `.`, and"
-    yield "`_total` on counters. A label that would be empty is left out of a series."
+    yield _PREFACE
     for system, in_system in groupby(listed, lambda entry: entry.name.partition(".")[0]):
         rows = list(in_system)
         yield from ("", f"## {system}", "", "| Metric | Kind | Labels | Meaning | Raw name |", "|---|---|---|---|---|")

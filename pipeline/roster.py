@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
+from msgspec import Struct
 
 from pipeline.config import SourceEntry
 from pipeline.errors import SourceError
@@ -16,6 +17,7 @@ from pipeline.schedule import Spread, on_grid
 from pipeline.selfmetrics import SelfTarget
 from pipeline.source import Target
 from pipeline.status import TargetStatus
+from pipeline.tracker import EXPIRY_SECONDS
 
 
 class _Listing:
@@ -34,6 +36,13 @@ class _Running:
         self.scope = anyio.CancelScope()
 
 
+class _Left(Struct):
+    """Where there is no store: the baselines of a target that stopped, in case it comes back."""
+
+    state: bytes
+    expires: float
+
+
 class Roster:
     def __init__(self, journal: Journal, tasks: TaskGroup) -> None:
         self._journal = journal
@@ -42,7 +51,7 @@ class Roster:
         self._listings: list[_Listing] = []
         self._running: dict[str, _Running] = {}
         self._known: dict[str, tuple[Target[Any], SourceEntry]] = {}
-        self._saved: dict[str, bytes] = {}  # where there is no store: the baselines that a reload left behind
+        self._left: dict[str, _Left] = {}
         self._idle = anyio.Event()
 
     def statuses(self) -> list[TargetStatus]:
@@ -54,7 +63,7 @@ class Roster:
 
     def configure(self, entries: Sequence[SourceEntry]) -> None:
         """Sources that did not change are not touched. In the others, a target goes on from its baselines."""
-        before, self._saved = self._listings, {}
+        before = self._listings
         self._listings = [next((old for old in before if old.entry == new), None) or _Listing(new) for new in entries]
         for listing in before:
             if listing not in self._listings:
@@ -74,6 +83,7 @@ class Roster:
         # A configured target wins over the same one discovered, so it is entered last.
         self._known = {t.name: (t, listing.entry) for listing in self._listings for t in listing.discovered}
         self._known |= {t.name: (t, listing.entry) for listing in self._listings for t in listing.source.targets}
+        self._left = {name: left for name, left in self._left.items() if left.expires > anyio.current_time()}
         for name, running in self._running.items():
             if not self._is_ours(name) or self._known[name][1] is not running.poller.entry:
                 running.scope.cancel()
@@ -87,9 +97,9 @@ class Roster:
     def _start_if_due(self, name: str) -> None:
         """A target's next poller starts only once its last one has ended, so the two never overlap."""
         if name not in self._running and self._is_ours(name):
-            running = self._running[name] = _Running(
-                Poller(*self._known[name], self._journal, self._saved.pop(name, None))
-            )
+            left = self._left.pop(name, None)
+            poller = Poller(*self._known[name], self._journal, left.state if left else None)
+            running = self._running[name] = _Running(poller)
             self._tasks.start_soon(self._poll, running)
 
     async def _poll(self, running: _Running) -> None:
@@ -100,14 +110,15 @@ class Roster:
                 if isinstance(poller.target, SelfTarget):  # it reports on the others' polls, so it follows them
                     await anyio.sleep(min(interval / 2, 1))
                 await on_grid(poller.poll, interval, *self._spread.place(interval))
-            reloaded = self._listings and all(listing.entry is not poller.entry for listing in self._listings)
-            if reloaded and self._journal.store_for(poller.target) is None:
-                self._saved[name] = await poller.save()
+            if self._listings and self._journal.store_for(poller.target) is None:
+                self._left[name] = _Left(await poller.save(), anyio.current_time() + EXPIRY_SECONDS)
         finally:
             with anyio.move_on_after(1, shield=True), suppress(Exception):
                 await poller.aclose()
         del self._running[name]
         self._start_if_due(name)
+        if successor := self._running.get(name):
+            successor.poller.status = poller.status  # so that its counts go on, and it stays ready
         if not self._running:
             self._idle.set()
 

@@ -57,8 +57,8 @@ class Duration(float):
     def __str__(self) -> str:
         for unit, seconds in (("d", 86400), ("h", 3600), ("m", 60)):
             if self and self % seconds == 0:
-                return f"{self / seconds:g}{unit}"
-        return f"{self * 1000:g}ms" if 0 < self < 1 else f"{self:g}s"
+                return f"{self / seconds:.0f}{unit}"
+        return f"{self * 1000:g}ms" if 0 < self < 1 else f"{self:.15g}s"
 
 
 class Size(int):
@@ -75,13 +75,16 @@ class Size(int):
         return f"{int(self)}B"
 
 
+_ADDRESS = re.compile(r"(\[[\w:.%]{2,63}\]|(?:[\w-]{1,63}(?:\.|(?=:|$)))*)(?::(\d{1,5}))?", re.ASCII)
+
+
 class Address(str):
     """`host:port`, with an IPv6 host in brackets. `:port` and a bare port mean loopback."""
 
     @classmethod
     def parse(cls, value: object, default_port: int | None = None) -> Self:
         text = str(value).strip()
-        match = re.fullmatch(r"(\[[\w:.%]+\]|[\w.-]*)(?::(\d+))?", f":{text}" if text.isdigit() else text)
+        match = _ADDRESS.fullmatch(f":{text}" if text.isdigit() else text)
         port = (match[2] or default_port) if match and text else None
         if not match or port is None or int(port) > 65535:
             shown = "the value" if "@" in text else repr(value)

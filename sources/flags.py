@@ -8,4 +8,5 @@ FLAGS = (
     Flag("--yarn", "sources.yarn", "a YARN ResourceManager; repeat it for HA", "urls", "URL", repeats=True),
     Flag("--mesos", "sources.mesos", "a Mesos master or agent; may be repeated", "urls", "URL", repeats=True),
     Flag("--scoot", "sources.scoot", "a Scoot server; may be repeated", "urls", "URL", repeats=True),
+    Flag("--cluster", "sources", "the name of their cluster", "cluster", "NAME", types=("yarn", "mesos", "scoot")),
 )

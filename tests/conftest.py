@@ -32,6 +32,9 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ["PATH"] += ":/usr/sbin:/sbin"  # where Debian keeps krb5kdc and depmod, off a plain user's PATH
+    # Tests start the program hundreds of times, and with no bytecode each start would compile every library again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", str(config.rootpath / ".pytest_cache" / "bytecode"))
     config.addinivalue_line("markers", "opt_in: runs only with --opt-in")
     config.addinivalue_line("markers", "requires(*programs, modules=(), hint=''): left out where these are missing")
 

@@ -1,13 +1,13 @@
 """The command line. Each command's module is imported only when it runs, so `--help` answers at once."""
 
 import importlib
-import os
-import sys
+import signal
 from collections.abc import Iterator, Sequence
 
+from pipeline import log
+from pipeline.cli import streams
 from pipeline.cli.arguments import UsageError, build_parser
 from pipeline.errors import ConfigError, FatalError, ReaderGoneError, SinkError
-from pipeline.text import printable
 
 EXIT_FAILED = 1
 EXIT_USAGE = 2
@@ -17,22 +17,31 @@ _EXIT_CODES = {ConfigError: EXIT_CONFIG, UsageError: EXIT_USAGE, FatalError: EXI
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(argv)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # it means what Ctrl-C does, from the very start
+    streams.prepare()
     try:
-        command = importlib.import_module(f"pipeline.cli.{arguments.module}")
-        code: int = getattr(command, arguments.command)(arguments)
-        sys.stdout.flush()
-    except KeyboardInterrupt:
-        return 0
+        return _run_command(argv)
     except Exception as raised:
         for error in _leaves(raised):
-            if isinstance(error, ReaderGoneError | BrokenPipeError):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+            if isinstance(error, ReaderGoneError):
                 return 0
             if type(error) in _EXIT_CODES:
-                print(f"clustertap: {printable(str(error))}", file=sys.stderr)
+                log.complain(str(error))
                 return _EXIT_CODES[type(error)]
         raise
+    finally:
+        streams.finish()
+
+
+def _run_command(argv: Sequence[str] | None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        module = importlib.import_module(f"pipeline.cli.{arguments.module}")
+        code: int = getattr(module, arguments.command)(arguments)
+    except KeyboardInterrupt:
+        if not arguments.endless:
+            raise FatalError("interrupted") from None
+        return 0
     return code
 
 

@@ -10,28 +10,30 @@ from typing import Any
 import anyio
 
 from pipeline import selfmetrics
+from pipeline.cli.flags import load_config
+from pipeline.cli.loop import run_interruptible
 from pipeline.cli.once import find_targets
-from pipeline.cli.setup import load_config, run_loop
-from pipeline.config import Config
+from pipeline.cli.streams import say
+from pipeline.config import Config, SinkEntry
 from pipeline.errors import FatalError, SinkError, SourceError
-from pipeline.settings import Duration
+from pipeline.log import describe_bug
+from pipeline.settings import Address, Duration
 from pipeline.source import Target
 from pipeline.text import printable
+from pipeline.threads import in_daemon_thread
 
-_SINK_TIMEOUT = 15.0
+_TIMEOUT = 15.0
 _MOST_AT_ONCE = 100
 
-Probe = tuple[str, float, Callable[[], Awaitable[str]]]
+Probe = tuple[str, float, Callable[[], Awaitable[str]]]  # a name, a timeout, and what to try
 
 
 def check(arguments: Namespace) -> int:
-    config = load_config(arguments)
-    sources = ", ".join(entry.type for entry in config.sources)
-    sinks = ", ".join(entry.name for entry in config.sinks)
-    print(f"{arguments.config or 'The config'} is valid: {sources} into {sinks}")
+    config = load_config(arguments, arguments.interval)
+    say(printable(f"{arguments.config or 'The config'} is valid: {config.summary()}"))
     for warning in _idle_patterns(config):
-        print(f"warning: {warning}")
-    return run_loop(lambda: _probe_all(config)) if arguments.probe else 0
+        say(f"warning: {warning}")
+    return run_interruptible(lambda: _probe_all(config)) if arguments.probe else 0
 
 
 def _idle_patterns(config: Config) -> Iterator[str]:
@@ -46,37 +48,54 @@ def _idle_patterns(config: Config) -> Iterator[str]:
             yield f"the pattern {pattern!r} matches no metric or event of these sources; see clustertap metrics"
 
 
-async def _probe_all(config: Config) -> int:
+async def _probes(config: Config) -> list[Probe]:
     probes: list[Probe] = []
-    results: dict[str, tuple[bool, str]] = {}
     for source in config.sources:
         targets, error = await find_targets(source)
         probes += [(target.name, max(source.context.timeout, 5), partial(_probe_target, target)) for target in targets]
         if error:
-            results[f"{source.type} discovery"] = False, error
-    probes += [(sink.name, _SINK_TIMEOUT, sink.plugin.build(sink.config).probe) for sink in config.sinks]
+            probes.append((f"{source.type} discovery", _TIMEOUT, partial(_fail, error)))
+    probes += [(sink.name, _TIMEOUT, partial(_probe_sink, sink)) for sink in config.sinks]
     if config.top.state_dir:
-        probes.append(("state_dir", _SINK_TIMEOUT, partial(_probe_directory, config.top.state_dir)))
-    results |= {name: (False, "") for name, _, _ in probes}
+        probes.append(("state_dir", _TIMEOUT, partial(in_daemon_thread, partial(_look_at, config.top.state_dir))))
+    if config.top.admin:
+        probes.append(("admin", _TIMEOUT, partial(_probe_admin, config.top.admin.listen)))
+    return probes
+
+
+async def _probe_all(config: Config) -> int:
+    probes = await _probes(config)
+    results: dict[Probe, tuple[bool, str]] = {}
     limiter = anyio.Semaphore(_MOST_AT_ONCE)
 
-    async def run(name: str, timeout: float, probe: Callable[[], Awaitable[str]]) -> None:
+    async def run(probe: Probe) -> None:
         async with limiter:
-            try:
-                with anyio.fail_after(timeout):
-                    results[name] = True, await probe()
-            except (SourceError, SinkError, FatalError) as error:
-                results[name] = False, str(error)
-            except TimeoutError:
-                results[name] = False, f"no complete answer within {Duration(timeout)}; check the address and firewalls"
+            results[probe] = await _outcome(*probe[1:])
 
     async with anyio.create_task_group() as tasks:
         for probe in probes:
-            tasks.start_soon(run, *probe)
-    width = max(map(len, results))
-    for name, (good, found) in results.items():
-        print(printable(f"{'ok  ' if good else 'FAIL'}  {name:<{width}}  {found}"))
+            tasks.start_soon(run, probe)
+    width = max(len(name) for name, _, _ in probes)
+    for probe in probes:
+        good, found = results[probe]
+        say(printable(f"{'ok  ' if good else 'FAIL'}  {probe[0]:<{width}}  {found}"))
     return 0 if all(good for good, _ in results.values()) else 1
+
+
+async def _outcome(timeout: float, attempt: Callable[[], Awaitable[str]]) -> tuple[bool, str]:
+    try:
+        with anyio.fail_after(timeout):
+            return True, await attempt()
+    except (SourceError, SinkError, FatalError) as error:
+        return False, str(error)
+    except TimeoutError:
+        return False, f"no complete answer within {Duration(timeout)}; check the address and firewalls"
+    except Exception as error:  # one plugin's bug must not hide the other results
+        return False, describe_bug(error)
+
+
+async def _fail(reason: str) -> str:
+    raise SourceError(reason)
 
 
 async def _probe_target(target: Target[Any]) -> str:
@@ -87,8 +106,18 @@ async def _probe_target(target: Target[Any]) -> str:
             await target.aclose()
 
 
-async def _probe_directory(path: Path) -> str:
-    return await anyio.to_thread.run_sync(_look_at, path)
+async def _probe_sink(entry: SinkEntry) -> str:
+    return await entry.plugin.build(entry.config).probe()
+
+
+async def _probe_admin(address: Address) -> str:
+    from pipeline import web
+
+    try:
+        web.listen(address).close()
+    except FatalError as error:
+        raise FatalError(f"{error}; unless clustertap is running there already, change admin.listen") from None
+    return f"can serve http://{address}/status"
 
 
 def _look_at(path: Path) -> str:

@@ -1,10 +1,10 @@
 """`demo` and `simulate`: the simulators, with their faults staged on a script."""
 
 import math
-import sys
+import os
 import tempfile
 from argparse import Namespace
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,12 @@ import msgspec
 from msgspec.structs import replace
 
 from pipeline import plugins
+from pipeline.cli.arguments import UsageError
+from pipeline.cli.flags import flag_tables, parse_flag, parse_flags, patterns
 from pipeline.cli.highlights import Highlights
+from pipeline.cli.loop import run_interruptible, run_loop
 from pipeline.cli.run import serve
-from pipeline.cli.setup import flag_tables, parse_flag, parse_flags, patterns, run_loop, until_signal
+from pipeline.cli.streams import say
 from pipeline.config import Config, SinkEntry
 from pipeline.errors import FatalError
 from pipeline.log import log
@@ -28,40 +31,51 @@ _STEP_SECONDS = 0.1
 _PORTS_PER_SIMULATOR = 10
 _DEMO_REPEATS_AFTER = 60.0
 _SIMULATE_REPEATS_AFTER = 600.0
+_DEMO_SETTINGS = {"interval": "1s", "hostname": "demo", "shutdown_timeout": "3s"}
+
+Announce = Callable[[str], None]  # is told of each fault that is staged
 
 
 def demo(arguments: Namespace) -> int:
     seconds = parse_flag(Duration.parse, "--duration", arguments.duration) if arguments.duration else math.inf
     filters = patterns(arguments)
 
-    async def main() -> None:
-        async with simulated(arguments.seed, flag_tables(arguments)) as config:
-            sinks = tuple(replace(entry, config=replace(entry.config, **filters)) for entry in config.sinks)
-            if sys.stdout.isatty() and not (arguments.all or arguments.include):
-                log.info("showing each system's busiest counter, flags and some events; --all shows every record")
-                sinks = tuple(_highlighted(entry) if entry.type == plugins.default_sink() else entry for entry in sinks)
-            await serve(replace(config, sinks=sinks), seconds=seconds)
+    document = flag_tables(arguments)
+    prints = not document or plugins.default_sink() in document["sinks"]
+    view = Highlights() if prints and os.isatty(1) and not (arguments.all or arguments.include) else None
 
-    run_loop(main)
+    def adjusted(entry: SinkEntry) -> SinkEntry:
+        if view and entry.type == plugins.default_sink():
+            entry = replace(entry, plugin=replace(entry.plugin, build=lambda _: view))
+        return replace(entry, config=replace(entry.config, **filters))
+
+    @asynccontextmanager
+    async def setting() -> AsyncIterator[Config]:
+        async with simulated(arguments.seed, document, view.announce if view else _log_fault) as config:
+            yield replace(config, sinks=tuple(map(adjusted, config.sinks)))
+
+    run_loop(lambda: serve(setting(), seconds=seconds))
     return 0
 
 
-def _highlighted(entry: SinkEntry) -> SinkEntry:
-    return replace(entry, plugin=replace(entry.plugin, build=lambda config: Highlights(entry.plugin.build(config))))
+def _log_fault(fault: str) -> None:
+    log.info("staged: %s", fault)
 
 
 def simulate(arguments: Namespace) -> int:
     address = parse_flag(Address.parse, "--listen", arguments.listen)
+    ports = _PORTS_PER_SIMULATOR * len(plugins.names("simulators"))
+    if address.port + ports > 2**16:
+        raise UsageError(f"--listen: the simulators need {ports} ports from this one up; choose a lower one")
 
     async def main() -> None:
         site = Site(arguments.directory.absolute(), address.host, address.port)
-        async with _serving(arguments.seed, site, _SIMULATE_REPEATS_AFTER) as tables:
+        async with _serving(arguments.seed, site, _SIMULATE_REPEATS_AFTER, _log_fault) as tables:
             for name, table in tables.items():
-                print(f"[[sources.{name}]]", *(f"{key} = {_toml(value)}" for key, value in table.items()), "", sep="\n")
-            print(end="", flush=True)
+                say(f"[[sources.{name}]]", *(f"{key} = {_toml(value)}" for key, value in table.items()), "")
             await anyio.sleep_forever()
 
-    run_loop(lambda: until_signal(main))
+    run_interruptible(main)
     return 0
 
 
@@ -71,15 +85,21 @@ def _toml(value: object) -> str:
 
 
 @asynccontextmanager
-async def simulated(seed: int, document: Mapping[str, Any]) -> AsyncIterator[Config]:
+async def simulated(seed: int, document: Mapping[str, Any], announce: Announce = _log_fault) -> AsyncIterator[Config]:
     """Run every simulator, and give the config that polls them."""
-    with tempfile.TemporaryDirectory(prefix="clustertap-demo-") as directory:
-        async with _serving(seed, Site(Path(directory)), _DEMO_REPEATS_AFTER) as tables:
-            yield parse_flags({"interval": "1s", "hostname": "demo", **document, "sources": tables})
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="clustertap-demo-")
+    except OSError as error:
+        raise FatalError(f"no place for the simulated sysfs: {describe(error)}; set TMPDIR") from None
+    with scratch as directory:
+        async with _serving(seed, Site(Path(directory)), _DEMO_REPEATS_AFTER, announce) as tables:
+            yield parse_flags({**_DEMO_SETTINGS, **document, "sources": tables})
 
 
 @asynccontextmanager
-async def _serving(seed: int, first: Site, period: float) -> AsyncIterator[dict[str, dict[str, object]]]:
+async def _serving(
+    seed: int, first: Site, period: float, announce: Announce
+) -> AsyncIterator[dict[str, dict[str, object]]]:
     simulators: dict[str, Simulator] = {
         name: plugins.load("simulators", name)(seed) for name in plugins.names("simulators")
     }
@@ -93,9 +113,9 @@ async def _serving(seed: int, first: Site, period: float) -> AsyncIterator[dict[
             except OSError as error:
                 raise FatalError(f"cannot simulate {name} in {site.directory}: {describe(error)}") from None
         tasks = await stack.enter_async_context(anyio.create_task_group())
-        for name, simulator in simulators.items():
+        for simulator in simulators.values():
             tasks.start_soon(_advance, simulator)
-            tasks.start_soon(_stage, name, simulator, period)
+            tasks.start_soon(_stage, simulator, period, announce)
         yield tables
         tasks.cancel_scope.cancel()
 
@@ -109,10 +129,10 @@ async def _advance(simulator: Simulator) -> None:
         last = now
 
 
-async def _stage(name: str, simulator: Simulator, period: float) -> None:
+async def _stage(simulator: Simulator, period: float, announce: Announce) -> None:
     while True:
         start = anyio.current_time()
         for second, fault in simulator.demo_script:
             await anyio.sleep_until(start + second)
-            log.info("staged in the %s simulator: %s", name, simulator.inject(fault))
+            announce(simulator.inject(fault))
         await anyio.sleep_until(start + period)

@@ -5,8 +5,10 @@ from typing import Any
 
 import anyio
 
-from pipeline.cli.setup import default_sink, load_config, only_looking, run_loop
-from pipeline.config import Config, SourceEntry
+from pipeline import plugins
+from pipeline.cli.flags import load_config, only_looking, patterns
+from pipeline.cli.loop import run_interruptible
+from pipeline.config import Config, SinkEntry, SourceEntry
 from pipeline.errors import SourceError
 from pipeline.journal.fanout import Journal
 from pipeline.journal.outlet import Outlet
@@ -15,7 +17,6 @@ from pipeline.log import log
 from pipeline.poller import Poller
 from pipeline.records import Batch, Event, Point, Series
 from pipeline.selfmetrics import SelfSource
-from pipeline.settings import Duration
 from pipeline.source import Target
 from pipeline.status import Status
 from pipeline.version import VERSION
@@ -35,9 +36,10 @@ class _Latest(Journal):
 
 
 def once(arguments: Namespace) -> int:
-    config = only_looking(load_config(arguments), default_sink(arguments))
-    gap = Duration.parse(arguments.interval or "1s")
-    return run_loop(lambda: _once(config, gap), config.top.log)
+    plugin = plugins.load("sinks", plugins.default_sink())
+    printer = SinkEntry(plugins.default_sink(), plugin, plugin.config(**patterns(arguments)))
+    config = only_looking(load_config(arguments), printer, arguments.interval or "1s")
+    return run_interruptible(lambda: _once(config), config.top.log)
 
 
 async def find_targets(entry: SourceEntry) -> tuple[list[Target[Any]], str | None]:
@@ -53,7 +55,8 @@ async def find_targets(entry: SourceEntry) -> tuple[list[Target[Any]], str | Non
     return list({target.name: target for target in (*source.targets, *found)}.values()), None
 
 
-async def _once(config: Config, gap: float) -> int:
+async def _once(config: Config) -> int:
+    started = anyio.current_time()
     latest, pollers, complete = _Latest(), [], True
     for entry in config.sources:
         targets, error = await find_targets(entry)
@@ -67,7 +70,7 @@ async def _once(config: Config, gap: float) -> int:
         async with limiter:
             await poller.poll()
         if poller.status.up:
-            await anyio.sleep(gap)
+            await anyio.sleep(config.top.interval)
             async with limiter:
                 await poller.poll()
         await poller.aclose()
@@ -75,9 +78,8 @@ async def _once(config: Config, gap: float) -> int:
     async with anyio.create_task_group() as tasks:
         for poller in pollers:
             tasks.start_soon(poll_twice, poller)
-    status = Status(
-        version=VERSION, host=config.top.hostname, uptime=gap, targets=[p.status for p in pollers], sinks=[]
-    )
+    uptime, statuses = anyio.current_time() - started, [poller.status for poller in pollers]
+    status = Status(version=VERSION, host=config.top.hostname, uptime=uptime, targets=statuses, sinks=[])
     entry = SelfSource(lambda: status).entry(config.top)
     await Poller(entry.build().targets[0], entry, latest).poll()
     await _print(config, Batch(list(latest.points), list(latest.points.values()), latest.events))

@@ -1,25 +1,29 @@
 """`tail` and `audit`: the records, read back from Kafka or from files."""
 
 import codecs
-import sys
+import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import aclosing, nullcontext
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from pipeline import config, plugins
 from pipeline.audit import Audit, Report, SeriesReport, decode_record
 from pipeline.cli.arguments import UsageError
-from pipeline.cli.setup import patterns, run_loop, until_signal
+from pipeline.cli.flags import patterns
+from pipeline.cli.loop import run_interruptible
+from pipeline.cli.streams import say
 from pipeline.config import SinkEntry
 from pipeline.convert import suggestion, to_settings
 from pipeline.display import record_line
-from pipeline.errors import FatalError
+from pipeline.errors import ConfigError, FatalError
 from pipeline.filters import Filter
+from pipeline.log import complain, log
+from pipeline.output import Output
 from pipeline.sink import BrokerPlugin, ReadOptions
 from pipeline.text import describe, printable, valid_text
 
@@ -28,44 +32,52 @@ _SPANS_SHOWN = 3
 
 def tail(arguments: Namespace) -> int:
     wanted = Filter(**patterns(arguments))
-
-    def show(value: bytes) -> None:
-        try:
-            record = decode_record(value)
-            if wanted.passes(record.name, record.labels.items()):
-                print(value.decode() if arguments.json else record_line(msgspec.json.decode(value)))
-        except (ValueError, msgspec.DecodeError, RecursionError):
-            print(f"not a record: {printable(valid_text(value[:200]))}", file=sys.stderr)
-
     options = ReadOptions(from_start=arguments.from_start or arguments.no_follow, follow=not arguments.no_follow)
-    sink = _chosen_sink(arguments)
-    run_loop(lambda: until_signal(lambda: _read_topics(sink, options, show)))
+    sink, output = _chosen_sink(arguments), Output()
+
+    async def show(values: list[bytes]) -> None:
+        for value in values:
+            try:
+                record = decode_record(value)
+                if not wanted.passes(record.name, record.labels.items()):
+                    continue
+                if arguments.json:
+                    output.add(value.replace(b"\n", b" ") + b"\n")
+                else:
+                    output.add_text(record_line(msgspec.json.decode(value)) + "\n")
+            except (ValueError, msgspec.DecodeError, RecursionError):
+                log.warning("not a record: %s", valid_text(value[:200]))
+        await output.flush()
+
+    run_interruptible(lambda: _read_topics(sink, options, show))
     return 0
 
 
 def audit(arguments: Namespace) -> int:
     check = Audit(Filter(**patterns(arguments)))
-    try:
-        if arguments.config or arguments.kafka:
-            if arguments.files:
-                raise UsageError("give either files or Kafka, not both")
-            sink = _chosen_sink(arguments)
-            run_loop(lambda: _read_topics(sink, ReadOptions(from_start=True, follow=False), check.add))
-        elif arguments.files or not sys.stdin.isatty():
-            for name in arguments.files or ["-"]:
-                _read_file(name, check)
-        else:
-            raise UsageError("there is nothing to audit; give files, --kafka HOST:PORT or -c FILE")
-    except KeyboardInterrupt:
-        raise FatalError("interrupted, so there is no verdict") from None
+
+    async def add(values: list[bytes]) -> None:
+        for value in values:
+            check.add(value)
+
+    if arguments.config or arguments.kafka:
+        if arguments.files:
+            raise UsageError("give either files or Kafka, not both")
+        sink = _chosen_sink(arguments)
+        run_interruptible(lambda: _read_topics(sink, ReadOptions(from_start=True, follow=False), add))
+    elif arguments.files or not os.isatty(0):
+        for name in arguments.files or ["-"]:
+            _read_file(name, check)
+    else:
+        raise UsageError("there is nothing to audit; give files, --kafka HOST:PORT or -c FILE")
     report = check.report()
     if not (report.counters or report.other_samples or report.events):
         raise FatalError("found no records to audit")
     shown = [series for series in report.counters if series.holes or series.overlaps or not arguments.problems]
     if arguments.json:
-        print(msgspec.json.encode(asdict(report) | {"counters": shown, "sound": report.sound}).decode())
+        say(msgspec.json.encode(asdict(report) | {"counters": shown, "sound": report.sound}).decode())
     else:
-        print(*_table(shown), _summary(report), sep="\n")
+        say(*_table(shown), _summary(report))
     return 0 if report.sound else 1
 
 
@@ -75,31 +87,34 @@ def _chosen_sink(arguments: Namespace) -> SinkEntry:
         raise UsageError("give either --kafka HOST:PORT or -c FILE")
     if arguments.kafka:
         plugin = plugins.load("sinks", "kafka")
-        return SinkEntry("kafka", plugin, to_settings(plugin.config, {"brokers": arguments.kafka, **topics}, Path()))
+        try:
+            table = to_settings(plugin.config, {"brokers": arguments.kafka, **topics}, Path())
+        except ConfigError as error:
+            flag = "kafka" if error.key == "brokers" else error.key.replace("_", "-")
+            raise ConfigError(f"--{flag}", error.message) from None
+        return SinkEntry("kafka", plugin, table)
     sinks = {sink.name: sink for sink in config.read(arguments.config).sinks if isinstance(sink.plugin, BrokerPlugin)}
     if not sinks:
         raise UsageError(f"{arguments.config} has no Kafka sink")
     name = arguments.sink or (next(iter(sinks)) if len(sinks) == 1 else "")
     if name not in sinks:
-        raise UsageError(f"--sink: {suggestion(name, sinks)}")
-    return msgspec.structs.replace(sinks[name], config=msgspec.structs.replace(sinks[name].config, **topics))
+        raise UsageError(f"say which Kafka sink with --sink; {suggestion(name, sinks)}")
+    return replace(sinks[name], config=replace(sinks[name].config, **topics))
 
 
-async def _read_topics(sink: SinkEntry, options: ReadOptions, take: Callable[[bytes], object]) -> None:
+async def _read_topics(sink: SinkEntry, options: ReadOptions, take: Callable[[list[bytes]], Awaitable[None]]) -> None:
     assert isinstance(sink.plugin, BrokerPlugin)
     async with aclosing(sink.plugin.read(sink.config, options)) as batches:
         async for values in batches:
-            for value in values:
-                take(value)
-            sys.stdout.flush()
+            await take(values)
 
 
 def _read_file(name: str, check: Audit) -> None:
     try:
-        with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as file:
+        with open(0 if name == "-" else name, "rb", closefd=name != "-") as file:
             for number, line in enumerate(file, start=1):
                 if line.strip() and not check.add(line.removeprefix(codecs.BOM_UTF8)) and check.unreadable <= 3:
-                    print(f"{name}: line {number} is not a record in JSON", file=sys.stderr)
+                    complain(f"{name}: line {number} is not a record in JSON")
     except OSError as error:
         raise FatalError(f"cannot read {name}: {describe(error)}") from None
 

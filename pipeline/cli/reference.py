@@ -6,6 +6,7 @@ from importlib.resources import files
 import msgspec
 
 from pipeline import reference
+from pipeline.cli.streams import say
 from pipeline.errors import FatalError
 from pipeline.schema import json_schema
 
@@ -23,7 +24,7 @@ def metrics(arguments: Namespace) -> int:
     if arguments.format == "json":
         _print_json(listed)
     else:
-        print(*(reference.as_markdown if arguments.format == "markdown" else reference.as_text)(listed), sep="\n")
+        say(*(reference.as_markdown if arguments.format == "markdown" else reference.as_text)(listed))
     return 0
 
 
@@ -33,7 +34,7 @@ def schema(_: Namespace) -> int:
 
 
 def example(_: Namespace) -> int:
-    print(files("pipeline").joinpath("example.toml").read_text(encoding="utf-8"), end="")
+    say(*files("pipeline").joinpath("example.toml").read_text(encoding="utf-8").splitlines())
     return 0
 
 
@@ -42,4 +43,4 @@ def _letters(text: str) -> str:
 
 
 def _print_json(value: object) -> None:
-    print(msgspec.json.format(msgspec.json.encode(value)).decode())
+    say(msgspec.json.format(msgspec.json.encode(value)).decode())

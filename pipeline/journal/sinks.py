@@ -1,6 +1,6 @@
 """Starts, changes and stops the outlets of a journal. A sink's name is what ties it to its queue."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import anyio
 from anyio.abc import TaskGroup
@@ -13,7 +13,7 @@ from pipeline.journal.fanout import Journal
 from pipeline.journal.outlet import Outlet
 from pipeline.journal.queue import MemoryQueue, Queue
 from pipeline.log import log
-from pipeline.sink import SinkConfig
+from pipeline.sink import Sink, SinkConfig
 from pipeline.status import SinkStatus
 from pipeline.text import describe
 
@@ -34,58 +34,64 @@ class Sinks:
 
     async def configure(self, entries: Sequence[SinkEntry]) -> None:
         """If a sink cannot start, this raises `FatalError` and the sinks are as they were."""
-        wanted, before = {entry.name: entry for entry in entries}, dict(self._entries)
-        for name in wanted.keys() & before.keys():
-            if wanted[name].type != before[name].type:
+        wanted = {entry.name: entry for entry in entries}
+        kept = wanted.keys() & self._entries.keys()
+        for name in kept:
+            if wanted[name].type != self._entries[name].type:
                 raise ConfigError("sinks", f'"{name}" cannot change its type in a reload; give it a new name')
+        changed = {name for name in kept if _own_keys(wanted[name].config) != _own_keys(self._entries[name].config)}
+        new = [entry for entry in entries if entry.name in changed or entry.name not in kept]
+        rivals = {name for name, old in self._entries.items() if any(old.type == entry.type for entry in new)} - kept
         try:
-            await self._apply(wanted)
+            started = await self._start_all(new, stop_first=changed)
         except FatalError:
-            await self._apply(before)
-            raise
+            if not rivals:
+                raise
+            started = await self._start_all(new, stop_first=changed | rivals)  # one that goes may hold the port
+
+        # All at once, so that no poll goes to both a sink and its replacement, or to neither.
+        gone = [self._outlets.pop(name) for name in self._entries.keys() - kept]
+        for name in kept - changed:
+            if wanted[name] != self._entries[name]:
+                self._outlets[name].configure(wanted[name].config)
+        self._outlets.update(started)
+        self._entries = wanted
+        await _retire(gone, anyio.current_time() + _RELOAD_FLUSH_SECONDS)
         for name, records in self._journal.disk.backlogs().items() if self._journal.disk else ():
             if name not in wanted:
-                log.warning(
-                    'state_dir holds %d records for the sink "%s"; they wait for one of that name', records, name
-                )
+                log.warning('state_dir holds %d records for "%s"; they wait for a sink of that name', records, name)
 
     async def stop(self, deadline: float) -> None:
-        async with anyio.create_task_group() as tasks:
-            for outlet in self._outlets.values():
-                tasks.start_soon(_retire, outlet, deadline)
+        await _retire(list(self._outlets.values()), deadline)
 
-    async def _apply(self, wanted: dict[str, SinkEntry]) -> None:
-        """New sinks start first, since that is the step that can fail."""
-        for name, entry in sorted(wanted.items(), key=lambda item: item[0] in self._entries):
-            if name not in self._entries:
-                await self._start(entry, None)
-            elif _own_keys(entry.config) != _own_keys(self._entries[name].config):
-                await self._replace(entry)
-            elif entry != self._entries[name]:
-                self._outlets[name].configure(entry.config)
-            self._entries[name] = entry
-        for name in self._entries.keys() - wanted.keys():
-            del self._entries[name]
-            await _retire(self._outlets.pop(name), anyio.current_time() + _RELOAD_FLUSH_SECONDS)
-
-    async def _replace(self, entry: SinkEntry) -> None:
-        old = self._outlets[entry.name]
-        await old.stop(anyio.current_time() + _RELOAD_FLUSH_SECONDS)
+    async def _start_all(self, entries: Sequence[SinkEntry], stop_first: Collection[str]) -> dict[str, Outlet]:
+        """All of them, or none. A stopped sink's queue goes on filling, so nothing is lost either way."""
+        await _stop([self._outlets[name] for name in stop_first], anyio.current_time() + _RELOAD_FLUSH_SECONDS)
+        started: dict[str, Outlet] = {}
         try:
-            await self._start(entry, old.queue)
+            for entry in entries:
+                started[entry.name] = await self._start(entry)
         except FatalError:
-            await self._start(self._entries[entry.name], old.queue)
+            await _stop(started.values(), anyio.current_time())
+            for name in stop_first:
+                self._outlets[name] = await self._start(self._entries[name])
             raise
+        return started
 
-    async def _start(self, entry: SinkEntry, queue: Queue | None) -> None:
-        sink, disk = entry.plugin.build(entry.config), self._journal.disk
-        queue = queue or (disk.queue(entry.name) if disk and isinstance(sink, DurableSink) else MemoryQueue(entry.name))
-        outlet = Outlet(sink, entry.config, queue)
+    async def _start(self, entry: SinkEntry) -> Outlet:
         try:
+            sink = entry.plugin.build(entry.config)
+            outlet = Outlet(sink, entry.config, self._queue(entry.name, sink))
             await self._tasks.start(outlet.run)
         except* FatalError as errors:
             raise FatalError(f"sink {entry.name}: {describe(errors)}") from None
-        self._outlets[entry.name] = outlet
+        return outlet
+
+    def _queue(self, name: str, sink: Sink) -> Queue:
+        if name in self._outlets:
+            return self._outlets[name].queue
+        disk = self._journal.disk
+        return disk.queue(name) if disk and isinstance(sink, DurableSink) else MemoryQueue(name)
 
 
 def _own_keys(config: SinkConfig) -> dict[str, object]:
@@ -93,9 +99,17 @@ def _own_keys(config: SinkConfig) -> dict[str, object]:
     return {key: value for key, value in asdict(config).items() if key not in SinkConfig.__struct_fields__}
 
 
-async def _retire(outlet: Outlet, deadline: float) -> None:
-    await outlet.stop(deadline)
-    status = outlet.queue.status
-    if status.backlog:
-        fate = "they stay in state_dir" if status.durable else "they are lost"
-        log.warning("sink %s: stopped with %d records not sent; %s", status.name, status.backlog, fate)
+async def _stop(outlets: Iterable[Outlet], deadline: float) -> None:
+    async with anyio.create_task_group() as tasks:
+        for outlet in outlets:
+            tasks.start_soon(outlet.stop, deadline)
+
+
+async def _retire(outlets: Sequence[Outlet], deadline: float) -> None:
+    await _stop(outlets, deadline)
+    for status in (outlet.queue.status for outlet in outlets):
+        if status.backlog:
+            fate = "they stay in state_dir" if status.durable else "they are lost"
+            log.warning("sink %s: stopped with %d records not sent; %s", status.name, status.backlog, fate)
+        # A disk queue outlives its sink. If that comes back, the self metrics take its counts as new.
+        status.delivered, status.errors, status.dropped = 0, 0, {}

@@ -1,0 +1,45 @@
+"""The standard streams, which may be closed, full, or read by a program that has left."""
+
+import io
+import os
+import sys
+
+from pipeline import log
+from pipeline.errors import FatalError
+from pipeline.text import describe
+
+
+def prepare() -> None:
+    # A socket must never get the number of a closed stream: it would be sent log lines, and libuv aborts on closing it.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def say(*lines: str) -> None:
+    """Print a command's answer. A reader that has left, as `head` does, changes nothing: the exit code still tells."""
+    if sys.stdout is None:
+        raise FatalError("standard output is closed")
+    try:
+        print(*lines, sep="\n", flush=True)
+    except ConnectionError:
+        _discard_output()
+    except OSError as error:
+        _discard_output()
+        raise FatalError(f"cannot write to standard output: {describe(error)}") from None
+
+
+def finish() -> None:
+    log.flush()
+    try:
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except OSError:
+        _discard_output()
+
+
+def _discard_output() -> None:
+    """Or Python tries the rest again at exit, and complains."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

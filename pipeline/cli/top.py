@@ -1,0 +1,38 @@
+"""`top`: the pipeline, with a live table as its only sink."""
+
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+
+from pipeline.cli.arguments import UsageError
+from pipeline.cli.demo import simulated
+from pipeline.cli.flags import flag_tables, load_config, only_looking, patterns
+from pipeline.cli.loop import run_loop
+from pipeline.cli.run import serve
+from pipeline.config import Config, LogConfig, SinkEntry
+from pipeline.service import Service
+from pipeline.sink import SinkConfig, SinkPlugin
+from pipeline.status import TargetStatus
+from pipeline.top import Top
+
+
+def top(arguments: Namespace) -> int:
+    if arguments.demo and (arguments.config or flag_tables(arguments)):
+        raise UsageError("give either --demo or what to poll, not both")
+    services: list[Service] = []
+
+    def health() -> list[TargetStatus]:
+        return [target for service in services for target in service.status().targets if target.source != "clustertap"]
+
+    plugin = SinkPlugin(config=SinkConfig, build=lambda _: Top(health))
+    view = SinkEntry("top", plugin, SinkConfig(**patterns(arguments)))
+    interval = arguments.interval or (None if arguments.config else "1s")
+
+    @asynccontextmanager
+    async def watched() -> AsyncIterator[Config]:
+        async with simulated(arguments.seed, {}) if arguments.demo else nullcontext(load_config(arguments)) as config:
+            yield only_looking(config, view, interval)
+
+    # The table shows each target's error, and a log line would tear it.
+    run_loop(lambda: serve(watched(), started=services.append), LogConfig(level="error"))
+    return 0
