@@ -13,7 +13,7 @@ from pipeline import state
 from pipeline.baselines import Baselines
 from pipeline.clock import Moment
 from pipeline.config import SourceEntry
-from pipeline.durable import Commit, Store
+from pipeline.durable import Commit, Group, Store
 from pipeline.errors import CommitError, SourceError
 from pipeline.filters import Filter
 from pipeline.journal.fanout import Journal
@@ -76,7 +76,7 @@ class Poller:
             try:
                 await self._restore()
             except CommitError as error:
-                problems[COMMIT] = str(error)
+                self._note_uncommitted(error, problems)
         reading = await self._read()
         problems |= reading.problems
         with anyio.CancelScope(shield=True):  # once the baselines move, the batch has to reach the journal
@@ -86,7 +86,12 @@ class Poller:
                 await self._deliver(batch)
             except CommitError as error:
                 self._in_step = False
-                problems[COMMIT] = str(error)
+                self._note_uncommitted(error, problems)
+
+    def _note_uncommitted(self, error: CommitError, problems: dict[str, str]) -> None:
+        """A poll that a handover cut short is no fault: the new owner's first delta covers it."""
+        if not isinstance(self._store, Group) or self._store.owns(self.target.name):
+            problems[COMMIT] = str(error)
 
     async def _read(self) -> Reading[Any]:
         timeout = self.entry.context.timeout

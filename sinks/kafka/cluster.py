@@ -15,11 +15,14 @@ from msgspec import Struct
 from pipeline import ConfigError, SinkError
 from pipeline.log import log
 from pipeline.text import describe
+from sinks.kafka import gssapi_login
 from sinks.kafka.config import Broker, KafkaConfig
 
-FAILURES = (errors.KafkaError, OSError, EOFError, ConfigError)  # OSError includes time-outs and TLS
+# OSError includes time-outs and TLS. aiokafka fails an assertion when a broker that is starting lists no brokers yet.
+FAILURES = (errors.KafkaError, OSError, EOFError, AssertionError, ConfigError)
 REQUEST_SECONDS = 10.0
 
+_NOT_READY = "no broker is ready yet"
 _TOPIC_EXISTS = 36
 _NOT_AUTHORIZED = 29
 _CURES: Mapping[type, str] = {
@@ -29,7 +32,6 @@ _CURES: Mapping[type, str] = {
     errors.ClusterAuthorizationFailedError: "the ACLs do not allow this user to write to any topic",
     errors.InvalidTimestampError: "the broker refuses this host's time; set the clock",
     errors.InvalidSessionTimeoutError: "the broker refuses group.session_timeout; see its group.min.session.timeout.ms",
-    errors.ProducerFenced: "another member has taken over",
 }
 
 
@@ -47,6 +49,10 @@ def data_topics(config: KafkaConfig) -> list[Topic]:
 def explain(error: BaseException) -> str:
     if cure := _CURES.get(type(error)):
         return f"{cure} ({error})"
+    if isinstance(error, errors.ProducerFenced):
+        return "another member has taken over"
+    if isinstance(error, AssertionError):
+        return _NOT_READY
     if isinstance(error, TimeoutError):
         return f"Kafka did not answer within {REQUEST_SECONDS:g}s"
     return explain(error.__cause__) if error.__cause__ else describe(error)
@@ -60,18 +66,20 @@ class Cluster:
         self._tls: ssl.SSLContext | None = None
 
     def _security(self) -> dict[str, Any]:
-        tls, sasl = self.config.tls, self.config.sasl
+        tls, sasl, kerberos = self.config.tls, self.config.sasl, self.config.kerberos
         self._tls = self._tls or (tls.context() if tls else None)
         options: dict[str, Any] = {
             "client_id": "clustertap",
             "request_timeout_ms": int(REQUEST_SECONDS * 1000),
-            "security_protocol": ("SASL_" if sasl else "") + ("SSL" if tls else "PLAINTEXT"),
+            "security_protocol": ("SASL_" if sasl or kerberos else "") + ("SSL" if tls else "PLAINTEXT"),
             "ssl_context": self._tls,
         }
         if sasl:
             options["sasl_mechanism"] = sasl.mechanism
             options["sasl_plain_username"] = sasl.username
             options["sasl_plain_password"] = sasl.password.reveal()
+        if kerberos:
+            options |= gssapi_login.options(kerberos)
         return options
 
     async def _started(self, client_type: Any, **options: Any) -> Any:
@@ -101,8 +109,11 @@ class Cluster:
             (await create_conn(broker.host, broker.port, **self._security())).close()
         except ssl.SSLCertVerificationError as error:
             return f"{error.verify_message}; set tls.ca_file to the authority that signed its certificate"
+        except gssapi_login.LoginFailedError as error:
+            return str(error.args[0])
         except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError) as error:
-            return f"{error}; check sasl.mechanism, sasl.username and sasl.password"
+            keys = "kerberos" if self.config.kerberos else "sasl.mechanism, sasl.username and sasl.password"
+            return f"{error}; check {keys}"
         except TimeoutError:
             return "it does not answer"
         except (errors.KafkaError, EOFError, ConnectionResetError, ssl.SSLError) as error:
@@ -163,7 +174,7 @@ class Cluster:
             if code not in (0, _TOPIC_EXISTS):
                 raise SinkError(f"cannot create the topic {name}: {next(iter(message), None) or errors.for_code(code)}")
             if code == 0:
-                log.info("created the Kafka topic %s", name)
+                log.info("created the Kafka topic %s, with replication %d", name, replication)
 
 
 def missing_topic(name: str) -> str:
@@ -178,16 +189,18 @@ async def _survey(admin: AIOKafkaAdminClient) -> tuple[int, dict[str, int]]:
         raise SinkError(
             "a broker cannot be reached by the name it gives for itself; see its advertised.listeners"
         ) from None
+    if not brokers:
+        raise SinkError(_NOT_READY)
     described = await admin.describe_topics()
     return len(brokers), {topic["topic"]: len(topic["partitions"]) for topic in described if topic["partitions"]}
 
 
 async def close(client: Any) -> None:
-    """Let go of a client promptly, even while cancelled or with the broker gone."""
+    """Let go of a client promptly, even while cancelled or with the broker gone. Its last errors are of no use."""
     if isinstance(client, AIOKafkaProducer):
         # `stop` would wait for ever for unsent batches, and aiokafka has no public way to give them up.
         client._message_accumulator.fail_all(errors.ProducerClosed())
-    with anyio.move_on_after(1, shield=True), suppress(*FAILURES):
+    with anyio.move_on_after(1, shield=True), suppress(Exception):
         await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
-    with anyio.move_on_after(1, shield=True), suppress(*FAILURES):
+    with anyio.move_on_after(1, shield=True), suppress(Exception):
         await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()

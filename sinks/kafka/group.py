@@ -14,7 +14,7 @@ from pipeline.config import GroupConfig
 from pipeline.durable import Commit, Group
 from pipeline.encoded import key_hash
 from pipeline.errors import CommitError
-from pipeline.log import Troubles, log
+from pipeline.log import Troubles, describe_bug, log
 from pipeline.status import GroupStatus
 from sinks.kafka import stored
 from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, Topic, close, data_topics, explain
@@ -111,11 +111,13 @@ class KafkaGroup(Group):
                     await self._stay_joined(assigned)
                 except (SinkError, CommitError, RefusedError, *FAILURES) as error:
                     self._cut_off(explain(error))
+                except Exception as error:  # local targets and other sinks go on
+                    self._cut_off(describe_bug(error), error)
                 await anyio.sleep(_RETRY_SECONDS)
 
-    def _cut_off(self, reason: str) -> None:
+    def _cut_off(self, reason: str, bug: Exception | None = None) -> None:
         self.status.joined, self.status.error = False, reason
-        self._troubles.report("", reason)
+        self._troubles.report("", reason, bug)
 
     def _in_touch(self) -> None:
         self.status.joined, self.status.error = True, None

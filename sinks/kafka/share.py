@@ -21,6 +21,7 @@ from msgspec import Struct, field
 from pipeline import SinkError
 from pipeline.durable import Commit
 from pipeline.errors import CommitError
+from pipeline.log import Troubles, describe_bug
 from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, close, explain
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.reading import read_to_end
@@ -60,6 +61,7 @@ class Share:
         self._error: str | None = None
         self._waiting: list[_Waiting] = []
         self._hurried = False
+        self._troubles = Troubles(f"partition {partition} of the group")
         self._wanted = anyio.Event()  # a partition with no target needs no producer
         self._tried = anyio.Event()
         self._wake = anyio.Event()
@@ -106,6 +108,9 @@ class Share:
                         await self._take_over()
                     except (SinkError, RefusedError, *FAILURES) as error:
                         self._give_up(f"cannot commit to Kafka: {explain(error)}")
+                    except Exception as error:  # starting again is safe after anything
+                        self._give_up(describe_bug(error))
+                        self._troubles.report("", describe_bug(error), error)
                     await anyio.sleep(_RETRY_SECONDS)
         finally:
             self._give_up(_NOT_OURS)

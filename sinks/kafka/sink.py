@@ -47,6 +47,9 @@ class KafkaSink(DurableSink):
                 if not isinstance(error, TimeoutError) or self._timeouts >= _TIMEOUTS_PER_PRODUCER:
                     await self._disconnect()
                 raise SinkError(explain(error)) from None
+            except Exception:
+                await self._disconnect()
+                raise
 
     async def _send(self, records: Sequence[Records]) -> list[bytes]:
         if self._producer is None:
