@@ -145,6 +145,7 @@ def _toml_hint(message: str, text: str) -> str:
         ("[\u2018\u2019\u201c\u201d]", "the line has curly quotes; use straight ones"),
         ("[\u00a0\u200b\ufeff]", "the line has an invisible or non-breaking space; use a plain one"),
         (r"^\s*[\w-]+\s*:", "write key = value; this is TOML, not YAML"),
+        (r"^\s*```", "remove the ``` lines that came along from a web page"),
         (r"^\s*(;|//)", "a comment begins with #"),
         (r"=\s*\[?\s*\".*\\", "a backslash in double quotes is an escape; use single quotes"),
         (r"=\s*(True|False|yes|no|on|off)\s*$", "write true or false"),

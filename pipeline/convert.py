@@ -122,8 +122,11 @@ def _to_value(kind: Any, written: object, directory: Path) -> Any:
         return msgspec.convert(value, kind, strict=value == written)  # a variable may hold a number
     except (msgspec.ValidationError, ValueError) as error:
         message = re.sub("|".join(_TOML_WORDS), lambda match: _TOML_WORDS[match[0]], str(error))
-        hint = f"; {suggestion(str(value), map(str, arguments))}" if origin is typing.Literal else ""
-        raise ConfigError("", message + hint) from None
+        if origin is typing.Literal:
+            message += f"; {suggestion(str(value), map(str, arguments))}"
+        elif message.endswith("got text in quotes") and re.fullmatch(r"[\d.]+|true|false", str(written)):
+            message += "; drop the quotes"
+        raise ConfigError("", message) from None
 
 
 def _to_entry(key: str, kind: Any, written: object, directory: Path) -> Any:

@@ -85,7 +85,7 @@ def _toml(value: object) -> str:
 
 
 @asynccontextmanager
-async def simulated(seed: int, document: Mapping[str, Any], announce: Announce = _log_fault) -> AsyncIterator[Config]:
+async def simulated(seed: int, document: Mapping[str, Any], announce: Announce) -> AsyncIterator[Config]:
     """Run every simulator, and give the config that polls them."""
     try:
         scratch = tempfile.TemporaryDirectory(prefix="clustertap-demo-")

@@ -46,8 +46,11 @@ class Highlights(Sink):
     async def write(self, batch: Batch) -> int:
         for series, point in sorted(_deltas(batch), key=lambda sample: -(sample[1].rate or 0)):
             system = series.metric.name.partition(".")[0]
-            if point.flags:
-                if self._is_due((system, point.flags), _NEWS_SECONDS if NEW in point.flags else _FLAG_SECONDS):
+            if point.flags == (NEW,):  # that happens all the time, so one example will do
+                if point.delta and self._is_due(NEW, _NEWS_SECONDS):
+                    self._sample(series, point)
+            elif point.flags:
+                if self._is_due((system, point.flags), _FLAG_SECONDS):
                     self._sample(series, point)
             elif point.rate and self._leads(system, series, point) and self._is_due(system, _RATE_SECONDS):
                 self._sample(series, point)

@@ -10,6 +10,7 @@ from pipeline.cli.flags import flag_tables, load_config, only_looking, patterns
 from pipeline.cli.loop import run_loop
 from pipeline.cli.run import serve
 from pipeline.config import Config, LogConfig, SinkEntry
+from pipeline.log import log
 from pipeline.service import Service
 from pipeline.sink import SinkConfig, SinkPlugin
 from pipeline.status import TargetStatus
@@ -30,7 +31,8 @@ def top(arguments: Namespace) -> int:
 
     @asynccontextmanager
     async def watched() -> AsyncIterator[Config]:
-        async with simulated(arguments.seed, {}) if arguments.demo else nullcontext(load_config(arguments)) as config:
+        setting = simulated(arguments.seed, {}, log.info) if arguments.demo else nullcontext(load_config(arguments))
+        async with setting as config:
             yield only_looking(config, view, interval)
 
     # The table shows each target's error, and a log line would tear it.
