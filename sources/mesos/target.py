@@ -2,34 +2,25 @@
 
 import httpx
 from msgspec import Struct
+from msgspec.structs import replace
 
 from pipeline import Context, Event, Moment, Part, Reading, SourceError
 from sources.mesos import keys
 from sources.mesos.catalog import LEADER_CHANGED, MASTER
 from sources.mesos.config import MesosConfig
+from sources.mesos.leadership import Term, judge
 from sources.mesos.lifetime import Exchange, Lifetime, Restart, observe
 from sources.mesos.rollup import Rollup, roll_up, separate
-from sources.mesos.roster import OwnerFinder, Roster
+from sources.mesos.roster import OwnerFinder
 from sources.snapshot import Snapshot, SnapshotTarget, amount, decode_snapshot
 
 PROCESS, CLUSTER, GROUPS = "process", "cluster", "groups"
 
 
-class Leadership(Struct, kw_only=True):
-    """What is remembered of a master. A term ends when it restarts or is seen to stand by."""
-
-    term: int = 0
-    elected: bool | None = None  # its last word on the matter
-    roster: Roster = Roster()
-    rollup: Rollup | None = None
-
-    def next_term(self) -> "Leadership":
-        return Leadership(term=self.term + 1, elected=False, roster=self.roster.new_term())
-
-
-class Memory(Struct, frozen=True):
+class Memory(Struct, frozen=True, omit_defaults=True):
     lifetime: Lifetime
-    leadership: Leadership | None = None
+    term: Term | None = None  # of a master
+    rollup: Rollup | None = None
 
 
 class MesosTarget(SnapshotTarget[Memory]):
@@ -46,13 +37,12 @@ class MesosTarget(SnapshotTarget[Memory]):
         values, exchange = await self._read()
         scope = self._scope(values)
         lifetime, restart = observe(memory.lifetime if memory else None, values, scope, exchange)
-        own = {key: values.pop(key) for key in MASTER.exact if key in values} if scope == "master" else values
-        process = Part(name=PROCESS, values=own, moment=exchange.answered, epoch=str(lifetime.epoch))
+        process = Part(name=PROCESS, values=values, moment=exchange.answered, epoch=str(lifetime.epoch))
         if restart is Restart.SINCE_LAST_POLL:
-            process.born = _always
+            process.born = lambda _key: True
         if scope == "master":
-            before = memory.leadership if memory and memory.leadership else Leadership()
-            reading = await self._read_master(process, values, lifetime, restart, before)
+            process.values = {key: values.pop(key) for key in MASTER.exact if key in values}
+            reading = await self._read_master(process, values, memory or Memory(lifetime), lifetime, restart)
         else:
             reading = Reading(parts=[process], memory=Memory(lifetime))
         if restart is Restart.MAYBE_EARLIER:
@@ -87,51 +77,41 @@ class MesosTarget(SnapshotTarget[Memory]):
         raise SourceError(f"{self.origin}: the reply has no key of a Mesos master or agent; check urls")
 
     async def _read_master(
-        self, process: Part, values: Snapshot, lifetime: Lifetime, restart: Restart, before: Leadership
+        self, process: Part, values: Snapshot, before: Memory, lifetime: Lifetime, restart: Restart
     ) -> Reading[Memory]:
+        """A standby's other parts are there but empty, so that what is born at its election dates from this poll."""
         claim = amount(process.values.get("master/elected"))
-        if restart is Restart.SINCE_LAST_POLL or (claim == 0 and not before.roster.from_zero):
-            before = before.next_term()
-        was_elected = before.elected and restart is Restart.NONE
-        has_uptime = lifetime.blind_at is None
-        # A leader steps down only by exiting, and only a leader has any figure above 0.
-        leads = bool(claim) if claim is not None else (was_elected and has_uptime) or _shows_work(values)
+        standing = judge(before.term or Term(), claim, values, lifetime, restart)
+        term, by = standing.term, self._config.frameworks_by
+        old = new = term.roster
+        cluster = Part(name=CLUSTER, values={}, moment=process.moment, epoch=str(term.number))
+        groups = replace(cluster, name=GROUPS)
+        rollup = None if by == "id" or old.from_zero else before.rollup
 
-        events = []
-        if claim and before.elected is not None and not was_elected:
-            entity = f"{self.labels['cluster']}/{self.labels['instance']}"
-            events.append(Event(LEADER_CHANGED, entity, process.moment.wall, {}, {"leader": self.labels["instance"]}))
-
-        after = Leadership(term=before.term, elected=before.elected if claim is None else bool(claim))
-        cluster = Part(name=CLUSTER, values={}, moment=process.moment, epoch=str(before.term))
-        groups = Part(name=GROUPS, values={}, moment=process.moment, epoch=str(before.term))
-        if leads:
-            present = await self._owners.find(values)
-            after.roster = before.roster.after(present, whole_reply=has_uptime and claim is not None)
-            cluster.values, cluster.born, cluster.gone = values, before.roster.is_born, after.roster.is_gone
-            if (old_copy := values.pop("allocator/event_queue_dispatches", None)) is not None:
-                values.setdefault("allocator/mesos/event_queue_dispatches", old_copy)
-        else:
-            after.roster = before.roster
-
-        memory = Memory(lifetime, after)
-        if self._config.frameworks_by == "id":
-            return Reading(parts=[process, cluster], events=events, memory=memory, ended=[GROUPS])
-        after.rollup = before.rollup
-        if leads:
+        if standing.leads:
+            _drop_old_copy(values)
+            new = old.after(await self._owners.find(values), whole_reply=claim is not None and not lifetime.blind_at)
+            cluster.values, cluster.born, cluster.gone = values, old.is_born, new.is_gone
+        if standing.leads and by != "id":
             others, frameworks = await separate(values)
-            summary = await roll_up(before.rollup or Rollup(), frameworks, before.roster, after.roster)
-            after.rollup = summary.rollup
+            summary = await roll_up(rollup or Rollup(), frameworks, old, new)
+            rollup, cluster.values = summary.rollup, others if by == "name" else values
             groups.values, groups.incomplete = summary.values, summary.incomplete
             groups.born, groups.gone = summary.is_born, summary.is_gone
-            if self._config.frameworks_by == "name":
-                cluster.values = others
-        return Reading(parts=[process, cluster, groups], events=events, memory=memory)
+
+        return Reading(
+            parts=[process, cluster] if by == "id" else [process, cluster, groups],
+            ended=[GROUPS] if by == "id" else [],
+            events=[self._leader_changed(process.moment)] if standing.took_over else [],
+            memory=Memory(lifetime, replace(term, roster=new), rollup),
+        )
+
+    def _leader_changed(self, moment: Moment) -> Event:
+        cluster, instance = self.labels["cluster"], self.labels["instance"]
+        return Event(LEADER_CHANGED, f"{cluster}/{instance}", moment.wall, attributes={"leader": instance})
 
 
-def _always(_key: str) -> bool:
-    return True
-
-
-def _shows_work(values: Snapshot) -> bool:
-    return any(amount(value) and key.startswith("master/") for key, value in values.items())
+def _drop_old_copy(values: Snapshot) -> None:
+    """Mesos reports one gauge under two keys, and early versions under the old one alone."""
+    if (value := values.pop("allocator/event_queue_dispatches", None)) is not None:
+        values.setdefault("allocator/mesos/event_queue_dispatches", value)
