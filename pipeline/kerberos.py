@@ -19,8 +19,10 @@ from pipeline.settings import Settings
 from pipeline.text import printable
 from pipeline.threads import in_daemon_thread
 
+_KERBEROS = "1.2.840.113554.1.2.2"
+_SPNEGO = "1.3.6.1.5.5.2"
 _KDC_WAIT_SECONDS = 5
-_logins: dict["KerberosConfig", threading.Lock] = {}
+_turns: dict["KerberosConfig", threading.Lock] = {}
 
 
 class KerberosError(Exception):
@@ -45,35 +47,32 @@ class KerberosConfig(Settings, frozen=True, kw_only=True):
         """The value of an HTTP `Authorization` header for that host, or `KerberosError`."""
 
         def first_token() -> bytes:
-            with self.login(self.service or "HTTP", host, mechanism="1.3.6.1.5.5.2") as context:  # SPNEGO
-                return bytes(context.step())
+            with self.login(self.service or "HTTP", host, _SPNEGO) as (_, token):
+                return token
 
         return f"Negotiate {base64.b64encode(await in_daemon_thread(first_token)).decode()}"
 
     @contextmanager
-    def login(self, service: str, host: str, *, mechanism: str = "1.2.840.113554.1.2.2") -> Iterator[Any]:
-        """A GSSAPI context with which to log in to a server. This and the context's steps block on the KDC."""
+    def login(self, service: str, host: str, mechanism: str = _KERBEROS) -> Iterator[tuple[Any, bytes]]:
+        """A GSSAPI context and its first token, for which it blocks on the KDC. Failures are `KerberosError`."""
         try:
             import gssapi
         except ImportError as error:  # its system library is missing
             raise KerberosError(f"cannot load gssapi: {error}") from None
-        # One at a time, so that threads do not pile up behind a KDC that does not answer.
-        lock = _logins.setdefault(self, threading.Lock())
-        if not lock.acquire(timeout=_KDC_WAIT_SECONDS):
-            raise KerberosError("Kerberos: the KDC does not answer")
         try:
-            own_name = gssapi.Name(self.principal, gssapi.NameType.kerberos_principal) if self.principal else None
-            yield gssapi.SecurityContext(
-                name=gssapi.Name(f"{service}@{host}", gssapi.NameType.hostbased_service),
-                creds=gssapi.Credentials(name=own_name, usage="initiate", store=self._store() or None),
-                mech=gssapi.OID.from_int_seq(mechanism),
-                usage="initiate",
-            )
+            with _turn(self):
+                name = gssapi.Name(self.principal, gssapi.NameType.kerberos_principal) if self.principal else None
+                context = gssapi.SecurityContext(
+                    name=gssapi.Name(f"{service}@{host}", gssapi.NameType.hostbased_service),
+                    creds=gssapi.Credentials(name=name, usage="initiate", store=self._store() or None),
+                    mech=gssapi.OID.from_int_seq(mechanism),
+                    usage="initiate",
+                )
+                token = context.step()
+            yield context, token
         except gssapi.exceptions.GSSError as error:
             cause = printable(" ".join(error.get_all_statuses(error.min_code or error.maj_code, not error.min_code)))
             raise KerberosError(f"Kerberos: {cause}; {self._cure(cause, service, host)}") from None
-        finally:
-            lock.release()
 
     def _store(self) -> dict[str, str]:
         if not self.keytab:
@@ -87,3 +86,15 @@ class KerberosConfig(Settings, frozen=True, kw_only=True):
         if "KDC" in cause:
             return "check the KDC, and krb5.conf"
         return "check kerberos.keytab and kerberos.principal" if self.keytab else "run kinit, or set kerberos.keytab"
+
+
+@contextmanager
+def _turn(config: KerberosConfig) -> Iterator[None]:
+    """One login at a time, so that threads do not pile up behind a KDC that does not answer."""
+    lock = _turns.setdefault(config, threading.Lock())
+    if not lock.acquire(timeout=_KDC_WAIT_SECONDS):
+        raise KerberosError("Kerberos: the KDC does not answer; check it, and krb5.conf")
+    try:
+        yield
+    finally:
+        lock.release()

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from msgspec import Meta
 
 from pipeline import ConfigError, Duration, Secret, Settings, SinkConfig, Size
+from pipeline.kerberos import KerberosConfig
 from pipeline.settings import Address
 from pipeline.tls import TlsConfig
 
@@ -35,6 +36,7 @@ class KafkaConfig(SinkConfig, frozen=True, kw_only=True):
     max_disk: Size = Size(2**30)
     tls: TlsConfig | None = None
     sasl: SaslConfig | None = None
+    kerberos: KerberosConfig | None = None
     create_topics: bool = True
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 6
     replication: Annotated[int, Meta(ge=1, le=100)] | None = None  # default: three, or as many brokers as there are
@@ -43,6 +45,8 @@ class KafkaConfig(SinkConfig, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if not self.brokers:
             raise ConfigError("brokers", "is empty; list at least one")
+        if self.sasl and self.kerberos:
+            raise ConfigError("kerberos", "is SASL GSSAPI, so it cannot be used together with sasl")
         for key in ("topic", "events_topic"):
             if not re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", getattr(self, key)):
                 raise ConfigError(key, "a topic's name is up to 249 letters, digits, dots, - and _")
@@ -54,4 +58,4 @@ class KafkaConfig(SinkConfig, frozen=True, kw_only=True):
     @property
     def access(self) -> object:
         """Equal for two sinks that reach one cluster in the same way."""
-        return frozenset(self.brokers), self.tls, self.sasl
+        return frozenset(self.brokers), self.tls, self.sasl, self.kerberos

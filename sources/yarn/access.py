@@ -1,5 +1,6 @@
 """Requests to Hadoop's web servers: its three ways to log in, and errors that name the setting to change."""
 
+from collections import defaultdict
 from collections.abc import AsyncGenerator, Collection
 
 import httpx
@@ -27,13 +28,16 @@ class _Negotiate(httpx.Auth):
 class Access:
     def __init__(self, config: YarnConfig, servers: Collection[httpx.URL]) -> None:
         self._config = config
-        self._client = Client(config, auth=_Negotiate(config.kerberos) if config.kerberos else None, peers=servers)
+        auth = _Negotiate(config.kerberos) if config.kerberos else None
+        # A client drops all its connections when one fails, so each route of each server has its own.
+        self._clients: dict[tuple[object, ...], Client] = defaultdict(lambda: Client(config, auth=auth, peers=servers))
         self._identity = {"user.name": config.username} if config.username and not config.password else {}
 
     async def get(self, server: httpx.URL, route: str, **query: object) -> bytearray:
         parameters = {name: str(value) for name, value in query.items()} | self._identity
+        client = self._clients[(server, *route.split("/")[:4])]
         try:
-            body = await self._client.get(server.join(route).copy_merge_params(parameters))
+            body = await client.get(server.join(route).copy_merge_params(parameters))
         except KerberosError as error:
             raise SourceError(f"{instance(server)}: {error}") from None
         except StatusError as error:
@@ -45,7 +49,8 @@ class Access:
         return body
 
     async def aclose(self) -> None:
-        await self._client.aclose()
+        for client in self._clients.values():
+            await client.aclose()
 
     def _cure(self, error: StatusError) -> str:
         config, schemes = self._config, _schemes(error.headers)
