@@ -75,16 +75,16 @@ class Device:
         if self._layout is None or changed or self.last_read >= self._survey_at:
             self._layout = survey(self._path)
             self._versions = _versions(self._layout.directories)
-            self._files = {port: self._open(port, plan, changed) for port, plan in self._layout.plans.items()}
+            self._files = {port: self._reopen(port, plan) for port, plan in self._layout.plans.items()}
             pause = max(_FIRST_SURVEY_SECONDS, 8 * (self.last_read - self._born))
             self._survey_at = self.last_read + min(pause, _LONGEST_SURVEY_SECONDS)
         return self._layout
 
-    def _open(self, port: str, plan: Plan, afresh: bool) -> dict[str, File]:
+    def _reopen(self, port: str, plan: Plan) -> dict[str, File]:
+        """A descriptor does not see a file that replaced its own. A file that fails keeps its pause."""
         known = self._files.get(port, {})
-        if afresh:
-            for file in known.values():
-                file.close()
+        for file in known.values():
+            file.close()
         return {key: known.get(key) or _file(key, path) for key, path in plan.paths.items()}
 
     def _read_port(self, port: str, plan: Plan, problems: dict[str, str]) -> PortReading:

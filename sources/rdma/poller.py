@@ -1,6 +1,5 @@
 """The target: all RDMA devices under one sysfs root."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from threading import Lock
@@ -11,14 +10,15 @@ from msgspec import json
 from msgspec.structs import replace
 
 from pipeline import Context, Event, Metric, Moment, Part, Reading, SourceError, Target
-from pipeline.text import describe, valid_text
+from pipeline.text import valid_text
 from sources.rdma import ports, presence
 from sources.rdma.catalog import row_of
 from sources.rdma.catalog.status import INFO, STATE_CHANGED, UP
 from sources.rdma.config import RdmaConfig
 from sources.rdma.device import Device, Snapshot
-from sources.rdma.files import list_names, read_text
+from sources.rdma.files import read_text
 from sources.rdma.layout import INFO_PREFIX
+from sources.rdma.listing import CLASS, list_devices
 from sources.rdma.memory import DeviceMemory, Memory
 from sources.rdma.sweep import sweep
 
@@ -41,7 +41,6 @@ class Host(Target[Memory]):
         self.labels = {"host": context.hostname}
         self._config = config
         self._context = context
-        self._directory = f"{config.sysfs}/class/infiniband"
         self._boot = read_text("/proc/sys/kernel/random/boot_id")
         self._devices: dict[str, Device] = {}
         self._locks: WeakValueDictionary[int, Lock] = WeakValueDictionary()  # by inode: a rename frees no stuck read
@@ -80,7 +79,7 @@ class Host(Target[Memory]):
         snapshots = await self._read_devices()
         if not self._devices:
             excluded = " that is not excluded" if self._config.exclude_devices else ""
-            return f"no device{excluded} in {self._directory}; any that appears will be read"
+            return f"no device{excluded} in {self._config.sysfs / CLASS}; any that appears will be read"
         if all(snapshots.get(name, Snapshot()).lacks_counters for name in self._devices):
             raise SourceError(_NO_COUNTERS.format(devices=_some(self._devices)))
         by_driver = defaultdict(list)
@@ -93,29 +92,17 @@ class Host(Target[Memory]):
         self._devices = {}
 
     async def _read_devices(self) -> dict[str, Snapshot]:
-        self._devices = self._list_devices()
+        self._devices = {name: self._device(name, path, inode) for name, path, inode in list_devices(self._config)}
         if not self._devices:
             return {}
         seconds = min(anyio.current_effective_deadline() - anyio.current_time(), self._context.timeout)
         return await sweep(self._devices, seconds * _SHARE_FOR_READING)
 
-    def _list_devices(self) -> dict[str, Device]:
-        """On the event loop: the kernel answers this from memory, whatever the state of the firmware."""
-        try:
-            entries = list_names(self._directory)
-        except OSError as error:
-            raise SourceError(f"cannot list {self._directory}: {describe(error)}") from None
-        if not entries and not self._config.sysfs.is_dir():
-            raise SourceError(f"{self._config.sysfs} is not a directory; set sysfs to where sysfs is mounted")
-        devices = {}
-        for entry in entries:
-            name, path = valid_text(entry), f"{self._directory}/{entry}"
-            if not self._config.excludes(name) and (inode := _inode(path)) is not None:
-                known = self._devices.get(name)
-                if known is None or known.inode != inode:
-                    known = Device(path, inode, self._context.interval, self._locks.setdefault(inode, Lock()))
-                devices[name] = known
-        return devices
+    def _device(self, name: str, path: str, inode: int) -> Device:
+        known = self._devices.get(name)
+        if known and known.inode == inode:
+            return known
+        return Device(path, inode, self._context.interval, self._locks.setdefault(inode, Lock()))
 
     def _follow(
         self, name: str, device: DeviceMemory, snapshot: Snapshot, parts: list[Part], events: list[Event]
@@ -142,14 +129,6 @@ class Host(Target[Memory]):
         if lacking := [name for name, snapshot in snapshots.items() if snapshot.lacks_counters]:
             problems["counters"] = _NO_COUNTERS.format(devices=_some(lacking))
         return problems
-
-
-def _inode(path: str) -> int | None:
-    """None for a device that has just gone, or for an entry that is no device."""
-    try:
-        return os.stat(f"{path}/").st_ino
-    except OSError:
-        return None
 
 
 def _some(names: Iterable[str]) -> str:

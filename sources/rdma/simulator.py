@@ -207,7 +207,8 @@ class RdmaSimulator(Simulator):
     @asynccontextmanager
     async def serve(self, site: Site) -> AsyncIterator[dict[str, object]]:
         root = site.directory / "sys"
-        shutil.rmtree(root / "class/infiniband", ignore_errors=True)  # an earlier run's devices
+        for earlier_run in (root / "class", root / "devices"):
+            shutil.rmtree(earlier_run, ignore_errors=True)
         for adapter in self._adapters:
             adapter.install(root)
         async with anyio.create_task_group() as self._timers:

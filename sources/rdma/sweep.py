@@ -1,57 +1,99 @@
 """Reads all devices off the event loop, so that one whose firmware hangs holds up no other.
 
 A thread for each device would be simpler, but would cost a healthy host more than the reads themselves. So one thread
-goes through them all, and gets company only while none is finishing. A thread that is stuck cannot be cancelled: it
+goes through them all, and gets company only when it falls behind. A thread that is stuck cannot be cancelled: it
 keeps its device's lock, later sweeps pass that device by, and so there is never more than one such thread a device.
 """
 
+import asyncio
+import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from queue import SimpleQueue
 
 import anyio
 
-from pipeline.threads import in_daemon_thread
 from sources.rdma.device import Device, Snapshot
 
-_ROUNDS = 16  # doubling the threads in each, far more than any host has devices
+_ROUNDS = 16  # the threads can double in each, which is enough for any number of devices
+_THREADS_FOR_SPEED = 8  # for firmware that is slow but not stuck
+
+_Work = Callable[[], None]
+_idle: list[SimpleQueue[_Work]] = []  # the inbox of the thread that is kept, as waking one is cheaper than starting one
 
 
 async def sweep(devices: Mapping[str, Device], seconds: float) -> dict[str, Snapshot]:
     """The snapshots of those devices that could be read in that time."""
-    # If time runs out, those that were left over go first in the next sweep.
-    waiting = deque(sorted(devices.items(), key=lambda item: item[1].last_read))
-    snapshots: dict[str, Snapshot] = {}
-    watch = anyio.CancelScope()
-
-    async def work() -> None:
-        await in_daemon_thread(lambda: _drain(waiting, snapshots))
-        watch.cancel()
-
+    job = _Job(devices)
+    deadline = anyio.current_time() + seconds
+    started = finished = 0
     try:
-        with anyio.move_on_after(seconds):
-            async with anyio.create_task_group() as workers:
-                workers.start_soon(work)
-                started = 1
-                with watch:
-                    while waiting:
-                        finished = len(snapshots)
-                        await anyio.sleep(seconds / _ROUNDS)
-                        for _ in range(min(started, len(waiting)) if len(snapshots) == finished else 0):
-                            workers.start_soon(work)
-                            started += 1
+        while not job.done.is_set() and (left := deadline - anyio.current_time()) > 0:
+            pace = len(job.outcomes) - finished
+            behind = pace * _ROUNDS / 2 < len(job.waiting)
+            if pace == 0 or (behind and started < _THREADS_FOR_SPEED):
+                for _ in range(min(started or 1, len(job.waiting))):
+                    _run_in_thread(job.work)
+                    started += 1
+            finished = len(job.outcomes)
+            with anyio.move_on_after(min(seconds / _ROUNDS, left)):
+                await job.done.wait()
     finally:
-        waiting.clear()
-    return snapshots.copy()
+        job.waiting.clear()
+    outcomes = job.outcomes.copy()
+    for outcome in outcomes.values():
+        if isinstance(outcome, Exception):
+            raise outcome
+    return {name: outcome for name in devices if isinstance(outcome := outcomes.get(name), Snapshot)}
 
 
-def _drain(waiting: deque[tuple[str, Device]], snapshots: dict[str, Snapshot]) -> None:
+class _Job:
+    """One sweep, shared by the threads that work on it."""
+
+    def __init__(self, devices: Mapping[str, Device]) -> None:
+        # If time runs out, those that were left over go first in the next sweep.
+        self.waiting = deque(sorted(devices.items(), key=lambda item: item[1].last_read))
+        self.outcomes: dict[str, Snapshot | Exception | None] = {}
+        self.done = anyio.Event()
+        self._size = len(devices)
+        self._loop = asyncio.get_running_loop()  # anyio's way back from a foreign thread would block it on the loop
+
+    def work(self) -> None:
+        with suppress(IndexError):
+            while True:
+                name, device = self.waiting.popleft()
+                self.outcomes[name] = _read(device)
+        if len(self.outcomes) == self._size:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self.done.set)
+
+
+def _read(device: Device) -> Snapshot | Exception | None:
+    if not device.reading.acquire(blocking=False):
+        return None
+    try:
+        return device.read()
+    except Exception as bug:
+        return bug
+    finally:
+        device.reading.release()
+
+
+def _run_in_thread(work: _Work) -> None:
+    """A daemon, since one that is stuck must not keep the process from exiting."""
+    inbox: SimpleQueue[_Work]
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="rdma", daemon=True).start()
+    inbox.put(work)
+
+
+def _serve(inbox: SimpleQueue[_Work]) -> None:
     while True:
-        try:
-            name, device = waiting.popleft()
-        except IndexError:
+        inbox.get()()
+        if _idle:
             return
-        if device.reading.acquire(blocking=False):
-            try:
-                snapshots[name] = device.read()
-            finally:
-                device.reading.release()
+        _idle.append(inbox)

@@ -23,7 +23,7 @@ class DeviceWriter:
         """Appear all at once, with a new inode."""
         self.directory = Path(tempfile.mkdtemp(prefix=f"{self.link.name}.", dir=self.function / "infiniband"))
         self.directory.chmod(0o755)
-        (self.directory / "device").symlink_to("../..")
+        (self.directory / "device").symlink_to(f"../../../{self.function.name}")
         for path in files:
             (self.directory / path).parent.mkdir(parents=True, exist_ok=True)
         self.write(files)

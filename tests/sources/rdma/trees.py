@@ -1,0 +1,37 @@
+"""Made-up sysfs trees, and ways to look at what a poll of one gave."""
+
+from sources.rdma.sysfs_writer import DeviceWriter
+
+LAP = 2**32
+LINK_UP = {"state": "4: ACTIVE", "phys_state": "5: LinkUp", "rate": "100 Gb/sec (4X EDR)", "link_layer": "InfiniBand"}
+
+
+def port(number=1, *, hw=(), counters=(), **files):
+    """The files of a port whose link is up."""
+    files = LINK_UP | files
+    files |= {f"hw_counters/{name}": value for name, value in dict(hw).items()}
+    files |= {f"counters/{name}": value for name, value in dict(counters).items()}
+    return {f"ports/{number}/{path}": value for path, value in files.items()}
+
+
+def add_device(root, files, name="mlx5_0", driver="mlx5_core", pci_address="0000:17:00.0"):
+    device = DeviceWriter(root, name, driver, pci_address)
+    device.add(files)
+    return device
+
+
+def find(records, name, **labels):
+    """The one record with that name (after `rdma.`) and those labels, or None."""
+    found = [r for r in records if r["name"] == f"rdma.{name}" and r["labels"].items() >= labels.items()]
+    assert len(found) <= 1, found
+    return found[0] if found else None
+
+
+def growth(records, name, **labels):
+    """A counter's delta and flags."""
+    record = find(records, name, **labels)
+    return record.get("delta"), record.get("flags", [])
+
+
+def event_names(tap):
+    return [(event["name"].rpartition(".")[2], event["labels"]["device"]) for event in tap.events]
