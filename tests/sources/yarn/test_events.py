@@ -1,0 +1,160 @@
+"""Application events, on made-up replies of the ResourceManager and the Timeline Server."""
+
+import time
+
+import pytest
+
+from sources.yarn import PLUGIN
+from tests.sources.yarn.checks import attributes, select, story, total
+from tests.sources.yarn.fake import EPOCH, HANG, FakeManager, app_id, finished, running
+from tests.support.tap import Tap
+
+pytestmark = pytest.mark.anyio
+
+JOB = app_id(1)
+WAITING = {"state": "ACCEPTED", "launchTime": 0}
+TYPES = {"string": str, "integer": int, "boolean": bool, "array": list, "object": dict}
+
+
+def assert_declared(events):
+    declared = {kind.name: kind for kind in PLUGIN.events}
+    for event in events:
+        kind = declared[event["name"]]
+        assert event["labels"].keys() <= {"cluster", *kind.labels}
+        for name, given in event["attributes"].items():
+            assert type(given) is TYPES[kind.attributes[name].type], name
+
+
+async def test_a_whole_life(show, tap):
+    await show()
+    await show(running(1, state="NEW_SAVING", launchTime=0, queue="default"))
+    await show(running(1, **WAITING))
+    await show(running(1, 100))
+    await show(running(1, 200, priority=5))
+    await show(running(1, 300, priority=5, state="ACCEPTED"))  # its master failed
+    logs = f"http://n1:8042/node/containerlogs/container_e11_{EPOCH}_0001_02_000001/ana"
+    details = {"applicationTags": "a,b", "unmanagedApplication": False, "appNodeLabelExpression": "gpu"}
+    preemption = {"preemptedResourceMB": 2, "preemptedResourceVCores": 1, "numAMContainerPreempted": 1}
+    await show(finished(1, 400, priority=5, diagnostics="done", amContainerLogs=logs, **details, **preemption))
+
+    assert story(tap.events, JOB) == [
+        *("created", "state_updated", "launched", "state_updated", "updated", "state_updated", "finished")
+    ]
+    assert_declared(tap.events)
+    times = {event["name"].rpartition(".")[2]: event["time"] - EPOCH for event in tap.events}
+    assert (times["created"], times["launched"], times["finished"]) == (1000, 2000, 10_001)
+    usage = {"memory_mebibyte_seconds": 400, "core_seconds": 4, "preempted_memory_mebibyte_seconds": 0}
+    usage |= {"preempted_memory_bytes": 2**21, "preempted_cpu_cores": 1}
+    usage |= {"preempted_am_containers": 1, "preempted_non_am_containers": 0}
+    assert attributes(tap.events, JOB, "finished") == {
+        "application_id": JOB,
+        "name": "job",
+        "type": "SPARK",
+        "user": "ana",
+        "queue": "root.etl",
+        "priority": 5,
+        "tags": ["a", "b"],
+        "unmanaged": False,
+        "app_node_label_expression": "gpu",
+        "submitted_time": EPOCH + 1000,
+        "launch_time": EPOCH + 2000,
+        "finished_time": EPOCH + 10_001,
+        "state": "FINISHED",
+        "final_status": "SUCCEEDED",
+        "diagnostics": "done",
+        "latest_attempt": f"appattempt_{EPOCH}_0001_000002",
+        **usage,
+        **{f"billed_{name}": amount for name, amount in usage.items()},
+    }
+
+
+async def test_series_of_an_application_are_details_and_end_with_it(rm, tap):
+    rm.apps = [running(1, 100, progress=50)]
+    await tap.poll()
+    details = [series for batch in tap.batches for series in batch.series if series.metric.detail]
+    assert [series.metric.name.rpartition(".")[0] for series in details] == ["yarn.application"] * 5
+    rm.apps = [finished(1, 250)]
+    assert total(await tap.poll(), "yarn.application.memory_mebibyte_seconds", application=JOB) == 150
+    await tap.poll()
+    assert all(series.ended for series in details)
+
+
+async def test_backfill_reports_history_but_bills_none_of_it(rm):
+    now = int(time.time() * 1000)
+    rm.apps = [finished(1, 100, at=now - 7_200_000), finished(2, 200, at=now - 60_000), running(3, 300)]
+    async with Tap("yarn", {"urls": [rm.url], "backfill": "1h"}) as tap:
+        records = await tap.poll() + await tap.poll()
+    assert [story(tap.events, app_id(number)) for number in (1, 2, 3)] == [
+        [],
+        ["created", "launched", "finished"],
+        ["created", "launched", "state_updated"],
+    ]
+    said = attributes(tap.events, app_id(2), "finished")
+    assert (said["memory_mebibyte_seconds"], said["billed_memory_mebibyte_seconds"]) == (200, 0)
+    assert {record["value"] for record in records if record["name"].startswith("yarn.usage.")} == {0}
+
+
+@pytest.mark.parametrize(("table", "size"), [({}, 4000), ({"max_diagnostics_size": "10B"}, 10)])
+async def test_diagnostics_are_cut_on_a_whole_character(rm, table, size):
+    async with Tap("yarn", {"urls": [rm.url], "exclude_attributes": ["name", "user"], **table}) as tap:
+        await tap.poll()
+        rm.apps = [finished(1, diagnostics="Attempt recovered after RM restart!" + "é" * 40_000)]
+        await tap.poll()
+    said = attributes(tap.events, JOB, "finished")
+    assert said["diagnostics"] == "!" + "é" * (size // 2 - 1)
+    assert not any({"name", "user"} & event["attributes"].keys() for event in tap.events)
+
+
+async def test_any_text_stays_text(show, tap):
+    await show()
+    odd = {"name": 'a"\n\x1b[2J\ud800', "user": 'b\t"],["/', "applicationType": "C/\tD"}
+    records = await show(finished(1, 100, **odd))
+    assert total(records, "yarn.usage.memory_mebibyte_seconds", user=odd["user"], type="C/\tD") == 100
+    assert attributes(tap.events, JOB, "created")["name"] == 'a"\n\x1b[2J%ED%A0%80'
+
+
+def entity(*acls_times):
+    return {
+        "entity": JOB,
+        "events": [{"eventtype": "YARN_APPLICATION_ACLS_UPDATED", "timestamp": when} for when in acls_times],
+        "otherinfo": {
+            "YARN_APPLICATION_VIEW_ACLS": "auditor",
+            "YARN_APPLICATION_CALLER_CONTEXT": "hive",
+            "YARN_AM_CONTAINER_LAUNCH_COMMAND": ["java", "-Dpassword=hunter2"],
+        },
+    }
+
+
+@pytest.mark.parametrize("asked", [False, True])
+async def test_the_launch_command_is_sent_only_on_request(rm, asked):
+    with FakeManager() as timeline:
+        timeline.replies[JOB] = entity(EPOCH + 1500)
+        async with Tap("yarn", {"urls": [rm.url], "timeline_url": timeline.url, "launch_command": asked}) as tap:
+            await tap.poll()
+            rm.apps = [finished(1)]
+            await tap.poll()
+    assert_declared(tap.events)
+    for name in "created", "acls_updated", "finished":
+        said = attributes(tap.events, JOB, name)
+        assert (said["view_acls"], said["caller_context"]) == ("auditor", "hive")
+        assert said.get("launch_command") == ("java -Dpassword=hunter2" if asked else None)
+
+
+@pytest.mark.parametrize("trouble", [None, (503, {}, b""), HANG, b"<html>"], ids=["late", "down", "slow", "html"])
+async def test_acls_come_once_when_the_timeline_server_has_them(rm, trouble):
+    with FakeManager() as timeline:
+        table = {"urls": [rm.url], "timeline_url": timeline.url}
+        async with Tap("yarn", table, interval="4s" if trouble is HANG else "1m") as tap:
+            await tap.poll()
+            rm.apps, timeline.replies[JOB] = [running(1, 100)], trouble
+            assert total(await tap.poll(), "yarn.usage.memory_mebibyte_seconds") == 100
+            assert story(tap.events, JOB) == ["created", "launched", "state_updated"]
+            assert ("Timeline Server" in tap.problems) == (trouble is not None)
+            assert JOB not in str(tap.problems)
+
+            await tap.restart()
+            timeline.replies[JOB] = entity(EPOCH + 90_000, EPOCH + 1500)
+            await tap.poll()
+            rm.apps = [finished(1, 100)]
+            await tap.poll()
+    assert [event["time"] for event in select(tap.events, "yarn.application.acls_updated")] == [EPOCH + 1500]
