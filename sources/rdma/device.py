@@ -56,6 +56,8 @@ class Device:
         try:
             layout = self._current_layout()
             snapshot = Snapshot(layout.driver, lacks_counters=not layout.has_counters)
+            for path, error in layout.unlisted.items():
+                snapshot.problems[path.removeprefix(self._path)] = f"cannot list it: {error}"
             for port, plan in layout.plans.items():
                 if plan.paths:
                     snapshot.ports[port] = self._read_port(port, plan, snapshot.problems)
@@ -64,17 +66,17 @@ class Device:
         except FileNotFoundError:
             return Snapshot()
         except OSError as error:
-            return Snapshot(problems={"": f"cannot list its files: {describe(error)}"})
+            return Snapshot(problems={"": f"cannot list it: {describe(error)}"})
 
     def _current_layout(self) -> Layout:
         """sysfs shows a device before its files are all there, and nothing tells of a renamed interface.
 
         So it is surveyed again and again, ever less often. A tree of ordinary files does tell when an entry changes.
         """
-        changed = self._layout is not None and _versions(self._layout.directories) != self._versions
+        changed = self._layout is not None and _versions(self._layout.watched) != self._versions
         if self._layout is None or changed or self.last_read >= self._survey_at:
             self._layout = survey(self._path)
-            self._versions = _versions(self._layout.directories)
+            self._versions = _versions(self._layout.watched)
             self._files = {port: self._reopen(port, plan) for port, plan in self._layout.plans.items()}
             pause = max(_FIRST_SURVEY_SECONDS, 8 * (self.last_read - self._born))
             self._survey_at = self.last_read + min(pause, _LONGEST_SURVEY_SECONDS)
@@ -99,7 +101,8 @@ class Device:
         if state != self._states.setdefault(port, state):
             self._states[port] = state
             self._survey_at = 0.0  # an interface shows only once its link is up
-            files[SPEED].retry()
+            if SPEED in files:
+                files[SPEED].retry()
         if state not in _LINKED_STATES or not values.get(SPEED):
             values.pop(SPEED, None)
 
@@ -135,6 +138,6 @@ def _versions(directories: Iterable[str]) -> list[object]:
         try:
             status = os.stat(directory)
             versions.append((status.st_mtime_ns, status.st_nlink))
-        except FileNotFoundError:
+        except OSError:
             versions.append(None)
     return versions

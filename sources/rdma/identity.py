@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from pipeline.text import valid_text
 from sources.rdma.catalog import DRIVERS, rxe
@@ -64,7 +65,8 @@ def _interface(device: str, port: str) -> str:
             return name
     if name := read_text(f"{device}/parent"):
         return name
-    for name in list_names(f"{device}/device/net"):
-        if read_text(f"{device}/device/net/{name}/dev_port") == str(int(port) - 1):
-            return valid_text(name)
+    with suppress(OSError):
+        for name in list_names(f"{device}/device/net"):
+            if read_text(f"{device}/device/net/{name}/dev_port") == str(int(port) - 1):
+                return valid_text(name)
     return ""

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping
 
 from msgspec import Struct, json
 
-from pipeline.text import valid_text
-from sources.rdma.catalog import PHYSICAL_STATE, ROWS, SPEED, STATE, mlx5, row_of, standard
+from pipeline.text import describe, valid_text
+from sources.rdma.catalog import ROWS, mlx5, standard, status
 from sources.rdma.catalog.rows import Driver
 from sources.rdma.files import list_names
 from sources.rdma.identity import describe_device, describe_port, find_driver
@@ -39,7 +39,8 @@ class Plan(Struct):
 class Layout(Struct):
     driver: str
     plans: Mapping[str, Plan]  # by port; the device's own is under ""
-    directories: list[str]  # those whose entries it depends on
+    watched: list[str]  # the directories whose change calls for a new survey
+    unlisted: Mapping[str, str]  # why not, by directory
     has_counters: bool
 
 
@@ -53,19 +54,32 @@ def _series_of(key: str) -> Hashable:
 def survey(device: str) -> Layout:
     """List a device's directories, and read what describes it."""
     ports = [port for port in list_names(f"{device}/ports") if port.isascii() and port.isdigit()]
-    directories = [f"{device}/hw_counters"]
-    directories += [f"{device}/ports/{port}/{directory}" for port in ports for directory in _COUNTER_DIRECTORIES]
-    files = {path: [name for name in list_names(path) if name != "lifespan"] for path in directories}
+    port_directories = [f"{device}/ports/{port}" for port in ports]
+    counter_directories = [f"{path}/{name}" for path in port_directories for name in _COUNTER_DIRECTORIES]
+    counter_directories.append(f"{device}/hw_counters")
+    files, unlisted = _list_all([*port_directories, *counter_directories])
     driver = find_driver(device, {name for path in files if path.endswith("/hw_counters") for name in files[path]})
     labels = describe_device(device, driver)
 
-    plans = {"": _plan(_hardware_files(f"{device}/hw_counters", files, f"{_table(driver)}.device"))}
-    for port in ports:
-        plan = plans[port] = _plan(_port_files(f"{device}/ports/{port}", files, driver))
+    plans = {"": _plan(_named_files(f"{device}/hw_counters", files, f"{_table(driver)}.device"))}
+    for port, path in zip(ports, port_directories, strict=True):
+        plan = plans[port] = _plan(_port_files(path, files, driver))
         plan.info = INFO_PREFIX + json.encode(labels | describe_port(device, port)).decode()
         plan.claim(plan.info)
-    parents = [device, f"{device}/ports", *(f"{device}/ports/{port}" for port in ports)]
-    return Layout(driver.name, plans, [*parents, *filter(files.get, files)], any(files.values()))
+    in_use = [path for path in counter_directories if files[path] or path in unlisted]
+    watched = [*port_directories, *(in_use or [device, f"{device}/ports"])]
+    return Layout(driver.name, plans, watched, unlisted, has_counters=bool(in_use))
+
+
+def _list_all(directories: Iterable[str]) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """The files of each directory, and the error of each that could not be listed."""
+    files, errors = {}, {}
+    for path in directories:
+        try:
+            files[path] = [name for name in list_names(path) if name != "lifespan"]  # a setting, not a counter
+        except OSError as error:
+            files[path], errors[path] = [], describe(error)
+    return files, errors
 
 
 def _table(driver: Driver) -> str:
@@ -84,7 +98,7 @@ def _plan(candidates: Iterable[tuple[str, str]]) -> Plan:
     return plan
 
 
-def _hardware_files(directory: str, files: Mapping[str, list[str]], table: str) -> Iterator[tuple[str, str]]:
+def _named_files(directory: str, files: Mapping[str, list[str]], table: str) -> Iterator[tuple[str, str]]:
     for name in sorted(files[directory], key=lambda name: not name.endswith(mlx5.READ_FIRST)):
         yield f"{table}/{valid_text(name)}", f"{directory}/{name}"
 
@@ -102,7 +116,7 @@ def _port_files(port: str, files: Mapping[str, list[str]], driver: Driver) -> It
     # Traffic first, so that it is read as close as can be to the time that it is given.
     names = sorted(names, key=lambda name: name not in standard.TRAFFIC)
     plain = [(f"{table_of(name)}/{valid_text(name)}", f"{port}/counters/{name}") for name in names]
-    extended = _hardware_files(f"{port}/counters_ext", files, "counters_ext")
-    yield from _hardware_files(f"{port}/hw_counters", files, _table(driver))
+    extended = _named_files(f"{port}/counters_ext", files, "counters_ext")
+    yield from _named_files(f"{port}/hw_counters", files, _table(driver))
     yield from [*plain, *extended] if wide else [*extended, *plain]
-    yield from ((key, f"{port}/{row_of(key).metric.raw}") for key in (STATE, PHYSICAL_STATE, SPEED))
+    yield from ((f"port/{name}", f"{port}/{name}") for name in status.FILES if name in files[port])

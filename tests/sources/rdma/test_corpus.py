@@ -1,4 +1,4 @@
-"""Trees and values that other collectors captured."""
+"""The test data of other collectors: trees and values from real hosts, trimmed and in part edited."""
 
 import re
 

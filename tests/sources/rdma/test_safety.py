@@ -111,6 +111,13 @@ def test_a_file_that_keeps_failing_is_tried_less_and_less_often(tmp_path, monkey
     assert (file.read(10), file.error) == (7, "")
 
 
+async def test_a_directory_that_cannot_be_listed_costs_only_itself(tmp_path, tap):
+    device = add_device(tmp_path, {"ports/1/counters/port_xmit_packets": 7})
+    (device.directory / "ports/1/hw_counters").symlink_to("hw_counters")
+    assert find(await tap.poll(), "port.transmit_packets")["value"] == 7
+    assert tap.problems == {"mlx5_0/ports/1/hw_counters": "cannot list it: Too many levels of symbolic links"}
+
+
 async def test_a_file_that_is_replaced_is_seen(tmp_path, tap):
     device = add_device(tmp_path, COUNTERS)
     os.utime(device.directory / "ports/1/counters", (0, 0))  # so that the change is in another tick of the clock
