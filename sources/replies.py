@@ -42,7 +42,8 @@ def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T], origin: st
         fault = printable(re.sub(r"\[\d+\]", "[]", str(error)))[:200]
         raise SourceError(f"{origin}: the reply is JSON of another shape ({fault}); check urls") from None
     except msgspec.DecodeError as error:
-        fault = "is cut off" if "truncated" in str(error) else "is malformed"
+        closed = body[-1024:].rstrip().endswith((b"}", b"]")) and "truncated" not in str(error)
+        fault = "is malformed" if closed else "is cut off"
         raise SourceError(f"{origin}: the reply's JSON {fault}") from None
 
 

@@ -1,4 +1,4 @@
-"""Every key of Mesos 1.12, with the kind that its source code gives it. The reply itself tells no kind or unit."""
+"""The keys of Mesos 1.12, each with the kind that its source code gives it. The reply tells no kind or unit."""
 
 from msgspec.structs import replace
 
@@ -213,6 +213,16 @@ AGENT = KeyTable(
           "Resource providers that are subscribed."),
     counter("mesos.agent.resource_provider_events", "resource_provider_manager/events/<type>",
             "Times that a resource provider subscribed or disconnected."),
+    gauge("mesos.resource_provider.pending_operations", "resource_providers/<provider>/operations/<type>/pending",
+          "Operations that a resource provider has not finished."),
+    counter("mesos.resource_provider.terminal_operations", "resource_providers/<provider>/operations/<type>/<state>",
+            "Operations of a resource provider that ended in each state.", state=("finished", "failed", "dropped")),
+    gauge("mesos.csi_plugin.pending_calls", "<component...>/csi_plugin/rpcs_pending",
+          "Calls to a storage plugin that are under way."),
+    counter("mesos.csi_plugin.terminal_calls", "<component...>/csi_plugin/rpcs_<state>",
+            "Calls to a storage plugin that ended in each state.", state=("finished", "failed", "cancelled")),
+    counter("mesos.csi_plugin.terminations", "<component...>/csi_plugin/container_terminations",
+            "Times that a storage plugin's container ended."),
 
     counter("mesos.fetcher.task_fetches", "containerizer/fetcher/task_fetches_<state>",
             "Attempts to fetch all the files of a task."),

@@ -52,6 +52,8 @@ def test_a_typed_decoder_gets_the_mended_reply():
         (b"Service starting", "is not a JSON object"),
         (b'{"a":1,"b', "is cut off"),
         (b'{"a":NaN,', "is cut off"),
+        (b'{"a":1.', "is cut off"),
+        (b'{"a":{}', "is cut off"),
         (b'{"a" 1}', "is malformed"),
         (b"[1]", "of another shape"),
         (b'{"a":' + b"[" * 100_000, "nested too deeply"),

@@ -107,6 +107,9 @@ MADE_UP = [
 ]
 MADE_UP_ON_AGENTS = [
     ("slave/recovery_time_secs", "agent.recovery_seconds", {}, "gauge", 2),
+    ("resource_providers/a.b/operations/create/pending", "resource_provider.pending_operations", {}, "gauge", 2),
+    ("resource_providers/a.b/operations/create/failed", "resource_provider.terminal_operations", {}, "counter", 2),
+    ("resource_providers/a.b/csi_plugin/rpcs_failed", "csi_plugin.terminal_calls", {"state": "failed"}, "counter", 2),
     ("gc/path_removals_failed", "agent.path_removals", {"state": "failed"}, "counter", 2),
     ("gc/path_removals_pending", "agent.pending_path_removals", {}, "gauge", 2),
     ("volume_gid_manager/volume_gids_free", "agent.free_volume_gids", {}, "gauge", 2),
