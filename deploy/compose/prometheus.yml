@@ -1,0 +1,9 @@
+global:
+  scrape_interval: 5s
+  evaluation_interval: 15s
+rule_files: [alerts.yml]
+scrape_configs:
+  - job_name: clustertap
+    honor_labels: true
+    static_configs:
+      - targets: ["clustertap:9464"]

@@ -1,0 +1,164 @@
+# Made-up series, a sample a minute. In each case, whatever is not listed as an alert has to stay quiet.
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'rdma_port_state{host="h", device="cut", port="1"}', values: 4x4 1x20}
+      - {series: 'rdma_port_state{host="h", device="healthy", port="1"}', values: 4x25}
+      - {series: 'rdma_port_state{host="h", device="no_cable", port="1"}', values: 1x25}
+      - {series: 'rdma_port_state{host="h", device="blink", port="1"}', values: 4x19 1 4x4}
+    alert_rule_test:
+      - {alertname: RdmaLinkDown, eval_time: 6m, exp_alerts: []}
+      - alertname: RdmaLinkDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: h, device: cut, port: "1"}
+            exp_annotations: {summary: "cut/1 on h was active, and is not now."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'rdma_port_link_downed_total{host="h", device="loose", port="1"}', values: 0+1x5 5x30}
+      - {series: 'rdma_port_link_downed_total{host="h", device="once", port="1"}', values: 0 1x35}
+    alert_rule_test:
+      - alertname: RdmaLinkFlapping
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: h, device: loose, port: "1"}
+            exp_annotations: {summary: loose/1 on h keeps going down. Check its cable.}
+      - {alertname: RdmaLinkFlapping, eval_time: 30m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'rdma_port_packet_seq_err_total{host="h", device="a", port="1"}', values: 0+9000x20}
+      - {series: 'rdma_port_roce_adp_retrans_total{host="h", device="a", port="1"}', values: 0+9000x20}
+      - {series: 'rdma_port_packet_seq_err_total{host="h", device="b", port="1"}', values: 0x20}
+      - {series: 'rdma_port_local_ack_timeout_err_total{host="h", device="b", port="1"}', values: 0+9000x20}
+      - {series: 'rdma_port_retransmitted_packets_total{host="h", device="c", port="1"}', values: 0+90000x20}
+      - {series: 'rdma_port_packet_seq_err_total{host="h", device="trickle", port="1"}', values: 0+600x20}
+      - {series: 'rdma_port_packet_seq_err_total{host="h", device="burst", port="1"}', values: 0x17 900000x3}
+    alert_rule_test:
+      - {alertname: RdmaRetransmitStorm, eval_time: 9m, exp_alerts: []}
+      - alertname: RdmaRetransmitStorm
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: h, device: a, port: "1"}
+            exp_annotations: {summary: a/1 on h retransmits all the time. Look for loss.}
+          - exp_labels: {severity: warning, host: h, device: b, port: "1"}
+            exp_annotations: {summary: b/1 on h retransmits all the time. Look for loss.}
+          - exp_labels: {severity: warning, host: h, device: c, port: "1"}
+            exp_annotations: {summary: c/1 on h retransmits all the time. Look for loss.}
+
+  - interval: 1m
+    input_series:
+      - series: 'clustertap_series_saturated{host="h", device="d", port="1", metric="rdma_port_symbol_errors_total"}'
+        values: 1x15 stale
+    alert_rule_test:
+      - alertname: RdmaCounterSaturated
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: h, device: d, port: "1", metric: rdma_port_symbol_errors_total}
+            exp_annotations:
+              summary: >-
+                rdma_port_symbol_errors_total of d/1 on h is stuck at its maximum.
+                It counts nothing until it is cleared, as with perfquery -R.
+      - {alertname: RdmaCounterSaturated, eval_time: 17m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'yarn_queue_pending_containers{cluster="c", queue="starved", leaf="true"}', values: 9x20}
+      - {series: 'yarn_queue_used_memory_bytes{cluster="c", queue="starved", leaf="true"}', values: 10x20}
+      - {series: 'yarn_queue_guaranteed_memory_bytes{cluster="c", queue="starved", leaf="true"}', values: 100x20}
+      - {series: 'yarn_queue_pending_containers{cluster="c", queue="no_guarantee", leaf="true"}', values: 9x20}
+      - {series: 'yarn_queue_used_memory_bytes{cluster="c", queue="no_guarantee", leaf="true"}', values: 0x20}
+      - {series: 'yarn_queue_pending_containers{cluster="c", queue="busy", leaf="true"}', values: 9x20}
+      - {series: 'yarn_queue_used_memory_bytes{cluster="c", queue="busy", leaf="true"}', values: 100x20}
+      - {series: 'yarn_queue_guaranteed_memory_bytes{cluster="c", queue="busy", leaf="true"}', values: 100x20}
+      - {series: 'yarn_queue_pending_containers{cluster="c", queue="idle", leaf="true"}', values: 0x20}
+      - {series: 'yarn_queue_used_memory_bytes{cluster="c", queue="idle", leaf="true"}', values: 0x20}
+      - {series: 'yarn_queue_pending_containers{cluster="c", queue="parent", leaf="false"}', values: 9x20}
+      - {series: 'yarn_queue_used_memory_bytes{cluster="c", queue="parent", leaf="false"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: YarnQueueStarved, eval_time: 14m, exp_alerts: []}
+      - alertname: YarnQueueStarved
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, cluster: c, queue: starved}
+            exp_annotations: {summary: "starved in c has work waiting, and under half of its guaranteed memory."}
+          - exp_labels: {severity: warning, cluster: c, queue: no_guarantee}
+            exp_annotations: {summary: "no_guarantee in c has work waiting, and under half of its guaranteed memory."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'clustertap_target_up{host="h", source="yarn", target="yarn/lost"}', values: 1x4 0x15}
+      - {series: 'clustertap_target_up{host="h", source="yarn", target="yarn/failover"}', values: 1x19 0}
+      - {series: 'clustertap_target_up{host="h", source="mesos", target="mesos/prod/a1:5051"}', values: 1x4 0x15}
+      - {series: 'clustertap_target_up{host="h", source="rdma", target="rdma/sys"}', values: 1x20}
+    alert_rule_test:
+      - {alertname: YarnNoLeader, eval_time: 6m, exp_alerts: []}
+      - alertname: YarnNoLeader
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: lost}
+            exp_annotations: {summary: No active ResourceManager of lost can be read.}
+      - {alertname: ClustertapTargetDown, eval_time: 10m, exp_alerts: []}
+      - alertname: ClustertapTargetDown
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: h, target: "mesos/prod/a1:5051"}
+            exp_annotations: {summary: "h cannot poll mesos/prod/a1:5051. Its log and /status say why."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'mesos_master_leader{cluster="no_quorum", instance="m1"}', values: 1x4 0x15}
+      - {series: 'mesos_master_leader{cluster="all_gone", instance="m1"}', values: 1x4 stale}
+      - {series: 'mesos_master_leader{cluster="failover", instance="m1"}', values: 1x4 stale}
+      - {series: 'mesos_master_leader{cluster="failover", instance="m2"}', values: 0x5 1x14}
+    alert_rule_test:
+      - {alertname: MesosNoLeader, eval_time: 6m, exp_alerts: []}
+      - alertname: MesosNoLeader
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, cluster: no_quorum}
+            exp_annotations: {summary: No master of no_quorum is seen to lead.}
+          - exp_labels: {severity: critical, cluster: all_gone}
+            exp_annotations: {summary: No master of all_gone is seen to lead.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="clustertap", instance="healthy"}', values: 1x20}
+      - {series: 'clustertap_process_uptime_seconds{job="clustertap", instance="healthy"}', values: 0+60x20}
+      - {series: 'up{job="clustertap", instance="crashed"}', values: 1x4 0x15}
+      - {series: 'clustertap_process_uptime_seconds{job="clustertap", instance="crashed"}', values: 0+60x4 stale}
+      - {series: 'up{job="clustertap", instance="vanished"}', values: 1x4 stale}
+      - {series: 'clustertap_process_uptime_seconds{job="clustertap", instance="vanished"}', values: 0+60x4 stale}
+      - {series: 'up{job="other", instance="other"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: ClustertapHostSilent, eval_time: 8m, exp_alerts: []}
+      - alertname: ClustertapHostSilent
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: crashed}
+            exp_annotations: {summary: clustertap at crashed reports nothing.}
+          - exp_labels: {severity: critical, instance: vanished}
+            exp_annotations: {summary: clustertap at vanished reports nothing.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'clustertap_sink_backlog_age_seconds{host="h", sink="stuck"}', values: 0+60x20 0x20}
+      - {series: 'clustertap_sink_backlog_age_seconds{host="h", sink="busy"}', values: 5x40}
+      - {series: 'clustertap_sink_dropped_records_total{host="h", sink="stuck", reason="full"}', values: 0x15 700x25}
+      - {series: 'clustertap_sink_dropped_records_total{host="h", sink="busy", reason="full"}', values: 0x40}
+    alert_rule_test:
+      - alertname: ClustertapSinkBacklog
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: h, sink: stuck}
+            exp_annotations: {summary: Records for stuck are piling up on h.}
+      - {alertname: ClustertapSinkBacklog, eval_time: 22m, exp_alerts: []}
+      - alertname: ClustertapRecordsDropped
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: h, sink: stuck, reason: full}
+            exp_annotations: {summary: h has lost records for stuck (full).}
+      - {alertname: ClustertapRecordsDropped, eval_time: 40m, exp_alerts: []}
