@@ -92,11 +92,11 @@ class Measured:
         return statistics.median(after - before for before, after in pairwise(readings))
 
 
-def run_clustertap(directory, config):
+def run_clustertap(directory, config, program=(CLUSTERTAP,)):
     """`clustertap run` on this TOML text."""
     path = Path(directory) / f"config-{time.monotonic_ns()}.toml"
     path.write_text(config)
-    return Measured([CLUSTERTAP, "run", "-c", path], directory)
+    return Measured([*program, "run", "-c", path], directory)
 
 
 def fetch_status(port):
@@ -115,14 +115,14 @@ def cpu_of(work, rounds=7):
 
 
 @contextmanager
-def simulating(simulator, directory, step=1.0):
+def simulating(simulator, directory, step=1.0, speed=1):
     """Serve a simulator from a thread of this process, advancing it every `step` seconds. Gives its config table."""
     stop = threading.Event()
 
     async def advance():
         while not stop.is_set():
             await anyio.sleep(step)
-            simulator.advance(step)
+            simulator.advance(step * speed)
 
     with (
         anyio.from_thread.start_blocking_portal(backend_options={"use_uvloop": True}) as portal,

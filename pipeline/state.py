@@ -6,7 +6,6 @@ It is a MessagePack array: the format version, then pieces, each zstd-compressed
 
 from collections.abc import Iterator
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -18,7 +17,7 @@ from pipeline.packing import pack, unpack
 from pipeline.records import Number, Stamp
 
 FORMAT_VERSION = 1
-_SERIES_PER_PAGE = 20_000
+_SERIES_PER_PAGE = 4000
 
 
 class NewerStateError(Exception):
@@ -44,14 +43,12 @@ class _Header(Struct):
 
 
 class _Page(Struct):
-    """Series in columns. `seen` and `sent` are indexes into `stamps`."""
+    """Series in columns. Each was seen and sent at its part's last read, unless `behind` has its number."""
 
     part: str
     keys: list[str]
     baselines: list[Number | None]
-    stamps: list[_Stamp | None]
-    seen: list[int]
-    sent: list[int]
+    behind: list[tuple[_Stamp | None, _Stamp | None, list[int]]]  # when these were last seen, and last sent
 
 
 def _stored(stamp: Stamp | None) -> _Stamp | None:
@@ -63,20 +60,13 @@ def save(baselines: Baselines, memory: object) -> Iterator[bytes]:
     parts = {name: _stored(book.stamp) for name, book in baselines.books.items()}
     yield pack(_Header(_stored(baselines.stamp), parts, msgspec.Raw(msgspec.msgpack.encode(memory))))
     for name, book in baselines.books.items():
-        keys, values = iter(book.series), iter(book.series.values())
+        keys, values, latest = iter(book.series), iter(book.series.values()), book.stamp
         while page := list(islice(values, _SERIES_PER_PAGE)):
-            seen, sent = list(map(attrgetter("seen"), page)), list(map(attrgetter("sent"), page))
-            index = {stamp: number for number, stamp in enumerate({*seen, *sent})}
-            yield pack(
-                _Page(
-                    name,
-                    list(islice(keys, _SERIES_PER_PAGE)),
-                    list(map(attrgetter("baseline"), page)),
-                    list(map(_stored, index)),
-                    list(map(index.__getitem__, seen)),
-                    list(map(index.__getitem__, sent)),
-                )
-            )
+            behind: dict[tuple[Stamp | None, Stamp | None], list[int]] = {}
+            for number in [n for n, series in enumerate(page) if series.seen is not latest or series.sent]:
+                behind.setdefault((page[number].seen, page[number].sent), []).append(number)
+            groups = [(_stored(seen), _stored(sent), numbers) for (seen, sent), numbers in behind.items()]
+            yield pack(_Page(name, list(islice(keys, len(page))), [series.baseline for series in page], groups))
 
 
 def join(pieces: list[bytes]) -> bytes:
@@ -118,7 +108,10 @@ class Loader:
             self.memory = msgspec.msgpack.decode(header.memory, type=self._memory_type | None)
 
     def _load_page(self, page: _Page) -> None:
-        stamps = [self._stamp(page.part, stamp) for stamp in page.stamps]
-        series = self.baselines.books[page.part].series
-        for key, baseline, seen, sent in zip(page.keys, page.baselines, page.seen, page.sent, strict=True):
-            series[key] = Tracked(UNRESOLVED, (), stamps[seen], baseline=baseline, sent=stamps[sent])
+        book = self.baselines.books[page.part]
+        series = [Tracked(UNRESOLVED, (), book.stamp, baseline=baseline) for baseline in page.baselines]
+        for stored_seen, stored_sent, numbers in page.behind:
+            seen, sent = self._stamp(page.part, stored_seen), self._stamp(page.part, stored_sent)
+            for number in numbers:
+                series[number].seen, series[number].sent = seen, sent
+        book.series.update(zip(page.keys, series, strict=True))

@@ -13,23 +13,25 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from msgspec import Struct
 
 from pipeline import wire
-from pipeline.encoded import Records
+from pipeline.encoded import Identity, Records
 from sinks.kafka.cluster import REQUEST_SECONDS
 
-Message = tuple[bytes, bytes | None]
+Message = tuple[bytes, bytes | None]  # a key and a value
+_Pieces = tuple[Identity, bytes | None]  # joined only as they go into a batch, so that no second copy is held
 
 _HEADERS = [("format", str(wire.FORMAT_VERSION).encode())]
+_HASH = 4  # its place in an identity
 _ZSTD = 4
 _BATCH_BYTES = 1_000_000  # before compression, so it is under the broker's default limit whatever the records are
 _REFUSALS = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 
 class _Builder(BatchBuilder):  # type: ignore[misc]  # aiokafka ships no types
-    def fill(self, messages: Sequence[Message]) -> int:
-        """Take as many as fit, and at least one. Going round `append` saves a fifth of the whole pipeline's CPU."""
-        append, now, taken = self._builder.append, time.time_ns() // 1_000_000, 0
-        for key, value in messages:
-            if append(taken, now, key, value, _HEADERS) is None:
+    def fill(self, messages: Sequence[_Pieces]) -> int:
+        """Take as many as fit, and at least one. It goes round `append`, whose wrapping costs half as much again."""
+        append, join, now, taken = self._builder.append, b"".join, time.time_ns() // 1_000_000, 0
+        for (key_stem, key_leaf, stem, leaf, _), tail in messages:
+            if append(taken, now, key_stem + key_leaf, tail and join((stem, leaf, tail)), _HEADERS) is None:
                 break
             taken += 1
         self._relative_offset = taken
@@ -60,17 +62,19 @@ class Shipment:
     def __init__(self, limits: Limits, *, transactional: bool = False) -> None:
         self._limits = limits
         self._transactional = transactional
-        self._unsent: dict[tuple[str, int], list[Message]] = {}
+        self._unsent: dict[tuple[str, int], list[_Pieces]] = {}
         self._flights: dict[tuple[str, int], _Flight] = {}
         self.rejected: list[bytes] = []
 
     def add(self, topic: str, partition: int, messages: Iterable[Message]) -> None:
-        self._unsent.setdefault((topic, partition), []).extend(messages)
+        self._unsent.setdefault((topic, partition), []).extend(
+            ((key, b"", b"", b"", 0), value) for key, value in messages
+        )
 
     def add_records(self, topic: str, partitions: int, records: Records) -> None:
         lists = [self._unsent.setdefault((topic, partition), []) for partition in range(partitions)]
-        for (key_stem, key_leaf, stem, leaf, key_hash), tail in records:
-            lists[key_hash % partitions].append((key_stem + key_leaf, b"".join((stem, leaf, tail))))
+        for message in records:
+            lists[message[0][_HASH] % partitions].append(message)
 
     def drop_oversized(self, topic: str) -> int:
         """Leave out what is as large as a record that the topic refused. A transaction gets no second try."""
@@ -78,7 +82,7 @@ class Shipment:
         if limit := self._limits.record_bytes.get(topic):
             for (to, _), messages in self._unsent.items():
                 if to == topic:
-                    self.rejected += [value or b"" for key, value in messages if _size((key, value)) >= limit]
+                    self.rejected += [_value(message) for message in messages if _size(message) >= limit]
                     messages[:] = [message for message in messages if _size(message) < limit]
         return len(self.rejected) - before
 
@@ -117,10 +121,16 @@ class Shipment:
                 self._limits.batch_bytes[topic] = max(size // 2, 512)
             else:
                 self._limits.record_bytes[topic] = size
-                self.rejected.append(messages.pop(0)[1] or b"")
+                self.rejected.append(_value(messages.pop(0)))
             return RefusedError(f"the topic {topic} refuses a batch as too large; see its max.message.bytes")
         return error
 
 
-def _size(message: Message) -> int:
-    return len(message[0]) + len(message[1] or b"")
+def _value(message: _Pieces) -> bytes:
+    (_, _, stem, leaf, _), tail = message
+    return stem + leaf + (tail or b"")
+
+
+def _size(message: _Pieces) -> int:
+    (key_stem, key_leaf, *_), _ = message
+    return len(key_stem) + len(key_leaf) + len(_value(message))

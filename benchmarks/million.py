@@ -1,0 +1,57 @@
+"""Ten times the series, and an RDMA poll each second in the same process."""
+
+import time
+from itertools import pairwise
+
+from benchmarks.harness import Result, simulating
+from benchmarks.workbench import FRAMEWORKS, Service, kafka_sink, master, mean_cpu
+from pipeline import plugins
+from tests.servers.kafka import Kafka
+
+INTERVAL = 20
+
+
+def run(options):
+    rdma_simulator = plugins.load("simulators", "rdma")(1)
+    (options.directory / "rdma").mkdir()
+    with Kafka(options.directory / "kafka") as kafka, simulating(rdma_simulator, options.directory / "rdma") as rdma:
+        figures = {}
+        for times in (1, 10):
+            with master(options.directory, FRAMEWORKS * times, step=10) as mesos:
+                figures[times] = _measure(options, kafka, f"times{times}", mesos, rdma)
+        (cpu, peak), (cpu_10, peak_10) = figures[1], figures[10]
+        yield Result("a million series: CPU per poll", cpu_10, "s")
+        yield Result("a million series: peak memory", peak_10, "MiB")
+        yield Result("CPU, over that at 100,000", cpu_10 / cpu, "x", at_most=12)
+        yield Result("peak memory, over that at 100,000", peak_10 / peak, "x", at_most=12)
+        yield Result(
+            "the latest RDMA poll meanwhile, first poll included", _lateness(kafka, "times10.rdma"), "ms", at_most=250
+        )
+
+
+def _measure(options, kafka, topic, mesos, rdma):
+    document = {
+        "interval": INTERVAL,
+        "sources": {"mesos": mesos, "rdma": {**rdma, "interval": 1, "include": "rdma.port.transmit_bytes"}},
+        "sinks": {
+            "kafka": [
+                kafka_sink(kafka, topic, exclude="rdma.*", max_memory="512MiB"),
+                kafka_sink(kafka, f"{topic}.rdma", include="rdma.*"),
+            ]
+        },
+    }
+    with Service(options.directory, document) as service:
+        service.after_polls(2)
+        time.sleep(1)
+        (cpu,) = mean_cpu([service.measured], INTERVAL, 2 if options.quick else 6)
+        assert not any(sink["dropped"] for sink in service.status()["sinks"])
+        return cpu, service.measured.peak_mib()
+
+
+def _lateness(kafka, topic):
+    """How far the worst read of one counter fell behind the grid of whole seconds, in milliseconds."""
+    records = kafka.read_json(topic)
+    times = [record["time"] for record in records if record["labels"] == records[0]["labels"]][1:]  # the grid's polls
+    offsets = [moment - 1000 * number for number, moment in enumerate(times)]
+    assert all(after > before for before, after in pairwise(times))
+    return max(offsets) - min(offsets)

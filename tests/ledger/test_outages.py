@@ -1,0 +1,107 @@
+"""What each mode promises while Kafka or the disk is out, with the real program."""
+
+import json
+import os
+import subprocess
+from collections import defaultdict
+from contextlib import contextmanager
+from itertools import pairwise
+
+import anyio
+import pytest
+
+from tests.ledger.world import world
+from tests.support import toml
+from tests.support.program import run_clustertap
+from tests.support.waiting import async_wait_until
+
+pytestmark = [pytest.mark.anyio, pytest.mark.timeout(600)]
+
+
+def with_stdout(document):
+    return {**document, "sinks": {**document["sinks"], "stdout": {"include": ["scoot.*", "mesos.*", "rdma.*"]}}}
+
+
+def printed(member):
+    return [json.loads(line) for line in member.process.log.split("\n")[:-1] if line.startswith("{")]
+
+
+async def only_gauges_go_on(member):
+    await member.until(lambda status: any("commit" in t["problems"] for t in status["targets"]), "a failed commit")
+    await anyio.sleep(1)
+    start = len(printed(member))
+    await async_wait_until(lambda: len(printed(member)) > start + 300, what="more gauges")
+    assert {record["kind"] for record in printed(member)[start:]} == {"gauge"}
+    assert not (await member.status())["ready"]
+
+
+def assert_no_growth_is_printed_twice(member):
+    by_series = defaultdict(list)
+    for record in printed(member):
+        if "since" in record:
+            by_series[record["name"], str(record["labels"])].append(record)
+    assert by_series
+    assert all(
+        after["since"] >= before["time"] for records in by_series.values() for before, after in pairwise(records)
+    )
+
+
+async def test_a_broker_that_is_down_stops_no_other_sink_and_a_group_still_gives_gauges(own_kafka, topic, tmp_path):
+    own_kafka.kill()
+    async with world(tmp_path, own_kafka, topic, seed=1) as made:
+        plain = made.add(with_stdout(made.document("plain", ["rdma"])))
+        await plain.start()
+        await async_wait_until(lambda: any("delta" in record for record in printed(plain)), what="deltas on stdout")
+        await anyio.to_thread.run_sync(own_kafka.start)
+        await made.settle()
+        await plain.stop()
+        in_kafka = [record for record in own_kafka.read_json(topic) if record["name"].startswith("rdma.")]
+        assert sorted(map(json.dumps, in_kafka)) == sorted(map(json.dumps, printed(plain)))
+        assert plain.process.log.count("Connection refused") == 1
+
+        made.members, made.topic = [], f"{topic}-group"
+        member = made.add(with_stdout(made.document("member", ["mesos"], group={**made.group(), "partitions": 1})))
+        await made.begin()
+        own_kafka.kill()
+        await only_gauges_go_on(member)
+        await anyio.to_thread.run_sync(own_kafka.start)
+        verdict = await made.end()
+        assert (verdict.faults, verdict.excused, verdict.duplicates) == ([], 0, {})
+        assert_no_growth_is_printed_twice(member)
+
+
+@contextmanager
+def small_disk(path):
+    path.mkdir(parents=True)
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", path], capture_output=True).returncode:
+        (pytest.fail if os.environ.get("CLUSTERTAP_REQUIRE_SERVERS") else pytest.skip)("needs the right to mount")
+    try:
+        yield path
+    finally:
+        subprocess.run(["umount", "--lazy", path], check=True)
+
+
+async def test_a_full_disk_loses_no_growth_and_a_read_only_one_is_refused(kafka, topic, tmp_path):
+    with small_disk(tmp_path / "disk") as disk:
+        async with world(tmp_path, kafka, topic, seed=2) as made:
+            poller = made.add(with_stdout(made.document("solo", ["rdma"], state_dir=disk / "state")))
+            await made.begin()
+            second = run_clustertap("run", "-c", poller.directory / "config.toml")
+            assert (second.returncode, "in use by another clustertap" in second.stderr) == (1, True)
+
+            with pytest.raises(OSError, match="No space"):
+                (disk / "ballast").write_bytes(bytes(25 * 2**20))
+            await only_gauges_go_on(poller)
+            assert "disk is full; check its free space" in poller.process.log
+            (disk / "ballast").unlink()
+            verdict = await made.end()
+            assert verdict.faults == []
+            assert verdict.exact["rdma"] > 10
+            assert_no_growth_is_printed_twice(poller)
+            await poller.stop()
+
+        subprocess.run(["mount", "-o", "remount,ro", disk], check=True)  # noqa: ASYNC221 - nothing else is running
+        (tmp_path / "plain.toml").write_text(toml.dumps(poller.document))
+        refused = run_clustertap("run", "-c", tmp_path / "plain.toml")
+        assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+        assert "Read-only file system" in refused.stderr

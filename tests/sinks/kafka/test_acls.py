@@ -1,0 +1,60 @@
+"""The ACLs that the docs list are enough, and without them the log says what is missing."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.servers.kafka import Kafka
+from tests.support import toml
+from tests.support.program import run_clustertap
+
+DOC = Path(__file__).parents[3] / "docs" / "sinks" / "kafka.md"
+
+
+def documented(mode):
+    rows = re.findall(rf"^\| {mode} \| ([\w, ]+) \| (\w+) \| (.+) \|$", DOC.read_text(), re.MULTILINE)
+    assert rows
+    return [
+        (operation.upper(), re.sub("(?<=l)Id", "_Id", kind).upper(), name.replace("NAME", "pollers"))
+        for operations, kind, names in rows
+        for operation in operations.split(", ")
+        for name in re.findall("`(.+?)`", names)
+    ]
+
+
+@pytest.mark.timeout(400)
+def test_each_mode_works_with_its_documented_acls(program, tmp_path):
+    with Kafka(tmp_path / "kafka", acls=True) as kafka:
+        sasl = {"mechanism": "PLAIN", "username": kafka.username, "password": kafka.password}
+        document = {
+            "interval": "500ms",
+            "sinks": {"kafka": {"brokers": kafka.sasl_address, "sasl": sasl, "partitions": 1}},
+        }
+        simulators = program("simulate", "--listen=0", f"--directory={tmp_path / 'simulated'}")
+        urls = simulators.wait_until(
+            lambda: re.search(r"sources.scoot\]\]\n(?:.+\n)*?urls = \[\"(.+?)\"", simulators.stdout)
+        )
+        document["sources"] = {"scoot": {"urls": urls[1]}}
+        config = tmp_path / "config.toml"
+        config.write_text(toml.dumps(document))
+
+        def scoot_records():
+            return sum(record["name"].startswith("scoot.") for record in kafka.read_json("clustertap.metrics"))
+
+        plain = program("run", "-c", config)
+        plain.wait_for_log("the ACLs do not allow")
+        kafka.allow(*documented("Creating topics"), *documented("Sending"))
+        plain.wait_until(scoot_records, what="records")
+        assert plain.stop() == 0
+
+        sent = scoot_records()
+        config.write_text(toml.dumps(document | {"group": {"name": "pollers", "partitions": 1}}))
+        grouped = program("run", "-c", config)
+        grouped.wait_for_log("the ACLs do not allow")
+        kafka.allow(*documented("Group"))
+        grouped.wait_until(lambda: scoot_records() > sent, what="records from the group")
+
+        assert "ACLs" in run_clustertap("tail", "-c", config, "--no-follow").stderr
+        kafka.allow(*documented("Reading"))
+        assert "scoot." in run_clustertap("tail", "-c", config, "--no-follow").stdout

@@ -1,0 +1,111 @@
+"""The group's store against a real broker, with members in this process. The ledger runs them as real ones."""
+
+import os
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import anyio
+import pytest
+
+from pipeline.config import GroupConfig
+from pipeline.convert import to_settings
+from pipeline.durable import Commit
+from pipeline.encoded import Encoder
+from pipeline.errors import CommitError, ConfigError
+from sinks.kafka import PLUGIN, stored
+from tests.support.batches import event, samples
+from tests.support.waiting import async_wait_until
+
+pytestmark = pytest.mark.anyio
+
+
+def sink_config(address, topic, **keys):
+    table = {"brokers": address, "topic": topic, "events_topic": f"{topic}.events", "partitions": 1, **keys}
+    return to_settings(PLUGIN.config, table, Path())
+
+
+@asynccontextmanager
+async def member(kafka, topic):
+    group = PLUGIN.group(GroupConfig(name=topic, partitions=1), {"s": sink_config(kafka.address, topic)}, "host")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(group.run, lambda: None, anyio.lowlevel.checkpoint)
+        await async_wait_until(lambda: group.owns("t"), what="the assignment")
+        yield group
+        tasks.cancel_scope.cancel()
+
+
+async def commit(group, based_on, state, batch):
+    records = {"s": list(Encoder().encode(batch))}
+    made = Commit(target="t", local=False, based_on=based_on, state=state, records=records, patience=0)
+    await group.commit(made)
+    return made
+
+
+async def recovered(group):
+    async def load():
+        try:
+            return [await group.load("t")]
+        except CommitError:
+            return None
+
+    return (await async_wait_until(load, what="the state to be read again"))[0]
+
+
+async def test_a_state_larger_than_a_record_moves_whole_and_leaves_no_piece_behind(kafka, topic):
+    large = os.urandom(3_000_000)
+    async with member(kafka, topic) as first:
+        assert await first.load("t") is None
+        await commit(first, None, large, samples(1))
+    async with member(kafka, topic) as second:
+        assert await second.load("t") == large
+        await commit(second, large, b"small", samples(2))
+    latest = {record.key: record.value for record in kafka.read(f"clustertap.{topic}.state")}
+    assert {key: value for key, value in latest.items() if value} == {b"state/0/t": b"\1\0\0\0\1small"}
+
+
+async def test_a_poll_from_an_old_state_is_refused(kafka, topic):
+    async with member(kafka, topic) as group:
+        await commit(group, None, b"1", samples(1))
+        with pytest.raises(CommitError, match="another member"):
+            await commit(group, None, b"other", samples(2))
+        assert await group.load("t") == b"1"
+    assert [record["time"] for record in kafka.read_json(topic)] == [1]
+
+
+async def test_a_fenced_member_commits_nothing_and_then_starts_again_from_the_truth(kafka, topic):
+    async with member(kafka, topic) as group:
+        await commit(group, None, b"1", samples(1))
+        rival = await group._common.cluster.producer(f"clustertap.{topic}.0")
+        async with rival.transaction():
+            for key, value in stored.messages(stored.OWN, "t", b"rival"):
+                await rival.send(f"clustertap.{topic}.state", value, key, partition=0)
+        await rival.stop()
+        with pytest.raises(CommitError, match="taken over"):
+            await commit(group, b"1", b"2", samples(2))
+        assert await recovered(group) == b"rival"
+    assert [record["time"] for record in kafka.read_json(topic)] == [1]
+
+
+async def test_a_record_that_is_too_large_costs_one_commit_and_then_only_itself(kafka, topic):
+    kafka.create_topic(f"{topic}.events", config={"max.message.bytes": 4000})
+    batch = event(1, noise=os.urandom(20_000).hex())
+    batch.extend(samples(2))
+    async with member(kafka, topic) as group:
+        with pytest.raises(CommitError, match="too large"):
+            await commit(group, None, b"1", batch)
+        assert await recovered(group) is None
+        assert (await commit(group, None, b"1", batch)).rejected == {"s": 1}
+    assert [record["time"] for record in kafka.read_json(topic)] == [2]
+
+
+def test_a_state_from_a_newer_release_is_not_overwritten():
+    states = stored.States()
+    states.apply((b"state/0/t", b"\2\0\0\0\1?"), 0)
+    with pytest.raises(CommitError, match="newer clustertap"):
+        states.get("t")
+
+
+def test_the_sinks_of_a_group_share_one_cluster():
+    sinks = {"a": sink_config("127.0.0.1:1", "a"), "b": sink_config("127.0.0.1:2", "b")}
+    with pytest.raises(ConfigError, match="same brokers"):
+        PLUGIN.group(GroupConfig(name="g"), sinks, "host")
