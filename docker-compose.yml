@@ -10,6 +10,7 @@ x-own-image: &own-image
   <<: *service
   build: {context: ., dockerfile: deploy/Dockerfile}
   read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 

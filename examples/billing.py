@@ -10,6 +10,8 @@ Each line of output is one figure. Beside the records' own flags, such as `incom
     estimated  a long interval spanned midnight, and its usage was shared out by time
 
 The bill is worked out afresh from the oldest record, so there are no offsets to commit and a crash costs nothing.
+Keep the topic for longer than you bill for. Run clustertap with `state_dir` or as a poller group: without either,
+a job that comes and goes while it is down leaves no record to flag.
 """
 
 import argparse

@@ -47,7 +47,7 @@ class Disks(Target[None]):
     local = True
 
     def __init__(self, config: DiskstatsConfig, context: Context) -> None:
-        self.name = f"diskstats/{config.procfs}"
+        self.name = f"diskstats{config.procfs}"
         self.labels = {"host": context.hostname}
         self._procfs = anyio.Path(config.procfs)
 

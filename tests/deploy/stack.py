@@ -66,10 +66,13 @@ class Stack(Server):
             return False
         return True
 
+    def relocate(self, text, paths):
+        return relocate(text, hosts=SERVICES, ports=self.ports, paths=paths)
+
     def _start(self, service, *haste):
         program, *words = SERVICES[service].get("entrypoint", ["clustertap"]) + SERVICES[service]["command"]
         paths = self._mount(service)
-        command = [_PROGRAMS[program], *(self._relocate(word, paths) for word in words), *haste]
+        command = [_PROGRAMS[program], *(self.relocate(word, paths) for word in words), *haste]
         process = self._running.enter_context(Process(command, self.directory / f"{service}.log"))
         self.processes[service] = process
         if "healthcheck" in SERVICES[service]:
@@ -83,16 +86,13 @@ class Stack(Server):
         for target, source in paths.items():
             if source.suffix == ".toml":
                 paths[target] = self.directory / source.name
-                paths[target].write_text(self._relocate(source.read_text(), paths))
+                paths[target].write_text(self.relocate(source.read_text(), paths))
         return paths
-
-    def _relocate(self, text, paths):
-        return relocate(text, hosts=SERVICES, ports=self.ports, paths=paths)
 
     def _kafka(self):
         paths = dict.fromkeys(mounts("kafka"), self.directory / "kafka/data")
         properties = {
-            name.removeprefix("KAFKA_").lower().replace("_", "."): self._relocate(str(value), paths)
+            name.removeprefix("KAFKA_").lower().replace("_", "."): self.relocate(str(value), paths)
             for name, value in SERVICES["kafka"]["environment"].items()
         }
         broker = Kafka(self.directory / "kafka", properties=properties)
@@ -105,7 +105,7 @@ class Stack(Server):
         (job,) = config["scrape_configs"]
         return Prometheus(
             self.directory / "prometheus",
-            targets=[self._relocate(target, {}) for target in job["static_configs"][0]["targets"]],
+            targets=[self.relocate(target, {}) for target in job["static_configs"][0]["targets"]],
             rule_files=[files[name] for name in config["rule_files"]],
             job=job["job_name"],
             honor_labels=job["honor_labels"],

@@ -76,6 +76,9 @@ async def test_the_unit_starts_feeds_the_watchdog_reloads_and_stops(tmp_path, po
     text = relocate(FIRST_CONFIG, ports=ports, paths=paths)
     config.write_text(text.replace("[[sources.rdma]]", f'[[sources.rdma]]\nsysfs = "{sysfs}"'))
 
+    probe = re.search(r"(?m)^clustertap (check --probe .*)", PAGE.read_text())[1]
+    run([CLUSTERTAP, *relocate(probe, ports=ports, paths=paths).split()])
+
     with tempfile.TemporaryDirectory() as short, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
         manager.bind(f"{short}/notify")
         manager.settimeout(60)
@@ -130,3 +133,9 @@ async def test_the_pod_passes_its_probes_and_serves_the_nodes_counters(tmp_path,
     series = b'rdma_port_transmit_bytes_total{device="mlx5_0",host="gpu-17",port="1"}'
     agent.wait_until(lambda: series in fetch(f"{urls['metrics']}/metrics"), what="the counters")
     assert agent.stop() == 0
+
+
+@pytest.mark.anyio
+async def test_the_docker_run_command_in_the_docs(sysfs):
+    mount, arguments = re.search(r"docker run --rm -v /sys:(\S+):ro \S+ (.*)", PAGE.read_text()).groups()
+    assert "rdma.port.transmit_bytes" in run([CLUSTERTAP, *relocate(arguments, ports={}, paths={mount: sysfs}).split()])

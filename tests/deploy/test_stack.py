@@ -3,13 +3,14 @@
 import json
 import math
 import re
+import shlex
 import time
 
 import pytest
 
 from sinks.prometheus.exposition import family_name
 from sources import rdma
-from tests.deploy.files import DEPLOY, load_yaml
+from tests.deploy.files import DEPLOY, PAGE, load_yaml
 from tests.deploy.stack import Stack
 from tests.servers.base import fetch_json
 from tests.support.program import run_clustertap
@@ -126,6 +127,12 @@ def test_every_source_is_up_and_every_sink_delivers(stack):
     assert (stack.directory / "volumes/state/journal.db").exists()
     wait_until(lambda: any("rdma.port.transmit_bytes" in key and sent for key, sent in stack.statsd.counters().items()))
     assert stack.statsd.bad_lines() == 0
+
+
+def test_the_tail_command_in_the_docs(stack, program):
+    words = shlex.split(re.search(r"docker compose exec clustertap clustertap (.*)", PAGE.read_text())[1])
+    tail = program(*(stack.relocate(word, {}) for word in words))
+    tail.wait_until(lambda: "rdma.port.transmit_bytes" in tail.stdout, what="a record")
 
 
 def test_the_bill_is_the_sum_of_the_deltas_in_kafka(stack):
