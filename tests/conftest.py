@@ -13,6 +13,7 @@ from tests.servers.kdc import Kdc
 from tests.servers.statsd import Statsd
 from tests.support.program import Program
 from tests.support.requirements import requires
+from tests.support.simulated import Simulated
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -79,6 +80,13 @@ def program(tmp_path_factory):
         process.kill()
     for process in started:
         print(process.describe())
+
+
+@pytest.fixture(scope="module")
+def simulated(tmp_path_factory):
+    """All the simulators, in a process of their own."""
+    with Simulated(tmp_path_factory.mktemp("simulated")) as simulators:
+        yield simulators
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import importlib
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 
 from pipeline import log
@@ -34,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run_command(argv: Sequence[str] | None) -> int:
-    arguments = build_parser().parse_args(argv)
+    arguments = build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
     try:
         module = importlib.import_module(f"pipeline.cli.{arguments.module}")
         code: int = getattr(module, arguments.command)(arguments)

@@ -1,0 +1,96 @@
+"""Wrong input and broken streams get one line and the right exit code."""
+
+import subprocess
+import sys
+
+import pytest
+
+from pipeline.version import VERSION
+from tests.support.process import Process
+from tests.support.program import CLUSTERTAP, run_clustertap
+
+LIST_IMPORTS = """
+import sys
+from pipeline.cli import main
+try:
+    main()
+finally:
+    print(*sys.modules, file=sys.stderr)
+"""
+
+
+def shell(line, cwd):
+    command = ["bash", "-o", "pipefail", "-c", f'clustertap() {{ "$0" "$@"; }}; {line}', CLUSTERTAP]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, cwd=cwd, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("run", 2, "give -c FILE or one of --mesos, --rdma, --scoot, --yarn, or try: clustertap demo"),
+        ("run -c x.toml --rdma", 2, "not both"),
+        ("check --rdma --cluster etl", 2, "--cluster needs one of --yarn, --mesos, --scoot"),
+        ("check --mesos m1 --cluster ''", 78, "--cluster: is empty"),
+        ("check --yarn 'rm 1'", 78, "--yarn: 'rm 1' is not a URL"),
+        ("check --rdma --interval soon", 78, "--interval: 'soon' is not a duration"),
+        ("check -c absent.toml", 78, "absent.toml: cannot be read: No such file"),
+        ("run -c .", 78, ".: cannot be read: Is a directory"),
+        ("once --sysfs . --include 'a{b'", 2, "--include: 'a{b' is not a pattern"),
+        ("tail", 2, "give either --kafka HOST:PORT or -c FILE"),
+        ("audit absent.jsonl", 1, "cannot read absent.jsonl: No such file"),
+        ("audit <&-", 1, "found no records"),
+        ("metrics nonesuch", 1, "no metric or event has nonesuch"),
+        ("simulate --directory . --listen 65530", 2, "choose a lower one"),
+        ("simulate --directory /dev/null --listen 0", 1, "cannot simulate"),
+        ("run --sysfs . --prometheus 127.0.0.1:PORT", 1, "Address already in use"),
+        ("example > /dev/full", 1, "cannot write to standard output: No space left"),
+        ("once --sysfs . --interval 50ms > /dev/full", 1, "cannot write to standard output: No space left"),
+        ("example >&-", 1, "standard output is closed"),
+        ("run --sysfs . >&-", 1, "standard output is closed"),
+    ],
+)
+def test_one_line_names_the_cause(line, code, message, tmp_path, silent_port):
+    result = shell(f"clustertap {line.replace('PORT', str(silent_port))}", tmp_path)
+    (complaint,) = [line for line in result.stderr.splitlines() if " warning rdma/" not in line]
+    assert (result.returncode, result.stdout) == (code, "")
+    assert complaint.startswith("clustertap: ")
+    assert message in complaint
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("clustertap metrics | head -n 1", 0),
+        ("clustertap --help > /dev/full", 0),
+        ("clustertap check -c absent.toml 2>&-", 78),
+        ("clustertap once --sysfs . --interval 50ms <&- 2>&-", 0),
+        ("clustertap check --probe --sysfs absent | true", 1),
+        ("PYTHONIOENCODING=ascii clustertap check --probe --sysfs zürich", 1),
+    ],
+)
+def test_the_exit_code_survives_odd_streams(line, code, tmp_path):
+    result = shell(line, tmp_path)
+    assert (result.returncode, result.stderr) == (code, "")
+
+
+def test_version_and_help():
+    assert "Start with: clustertap demo" in run_clustertap().stdout
+    assert run_clustertap("--version").stdout == f"clustertap {VERSION}\n"
+
+
+def imported(log):
+    return {name.partition(".")[0] for name in log.splitlines()[-1].split()}
+
+
+def test_help_imports_no_event_loop_and_no_client():
+    result = subprocess.run([sys.executable, "-c", LIST_IMPORTS, "--help"], capture_output=True, text=True, check=True)
+    assert imported(result.stderr) & {"pipeline", "anyio", "asyncio", "httpx", "aiokafka", "rich"} == {"pipeline"}
+
+
+def test_an_rdma_agent_that_writes_statsd_imports_nothing_that_it_does_not_use(simulated, statsd, tmp_path):
+    command = [sys.executable, "-c", LIST_IMPORTS, "run", "--sysfs", simulated.sysfs, "--statsd", statsd.address]
+    with Process(command, tmp_path / "log") as agent:
+        agent.wait_until(lambda: statsd.gauges(), what="gauges in StatsD")
+        assert agent.stop() == 0
+    heavy = {"httpx", "aiokafka", "sqlite3", "starlette", "uvicorn", "rich"}
+    assert imported(agent.log) & {"uvloop", *heavy} == {"uvloop"}

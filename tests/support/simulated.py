@@ -1,0 +1,29 @@
+"""`clustertap simulate` on free loopback ports, with no staged faults, for tests of the commands."""
+
+import sys
+import tomllib
+from pathlib import Path
+
+from pipeline import plugins
+from tests.support.process import Process
+
+_WITHOUT_FAULTS = """
+from pipeline import cli, plugins
+for name in plugins.names("simulators"):
+    plugins.load("simulators", name).demo_script = ()
+raise SystemExit(cli.main())
+"""
+
+
+class Simulated(Process):
+    """`toml` is the source tables that poll it, and `tables` the same by the source's name."""
+
+    def __init__(self, directory):
+        printed = Path(directory, "sources.toml")
+        command = [sys.executable, "-c", _WITHOUT_FAULTS, "simulate", "--listen", "0", "--directory", directory]
+        super().__init__(command, Path(directory, "log"), stdout_path=printed)
+        count = len(plugins.names("simulators"))
+        self.wait_until(lambda: printed.read_text().count("\n\n") == count, what="the simulators' config")
+        self.toml = printed.read_text()
+        self.tables = {name: table for name, (table,) in tomllib.loads(self.toml)["sources"].items()}
+        self.sysfs = self.tables["rdma"]["sysfs"]
