@@ -100,16 +100,18 @@ class Roster:
             left = self._left.pop(name, None)
             poller = Poller(*self._known[name], self._journal, left.state if left else None)
             running = self._running[name] = _Running(poller)
-            self._tasks.start_soon(self._poll, running)
+            interval = poller.entry.context.interval
+            first, origin = self._spread.place(interval)
+            # The self metrics report on the others' polls, so they follow them.
+            delay = min(interval / 2, 1) if isinstance(poller.target, SelfTarget) else 0
+            self._tasks.start_soon(self._poll, running, first + delay, origin + delay)
 
-    async def _poll(self, running: _Running) -> None:
+    async def _poll(self, running: _Running, first: float, origin: float) -> None:
         poller = running.poller
         name, interval = poller.target.name, poller.entry.context.interval
         try:
             with running.scope:
-                if isinstance(poller.target, SelfTarget):  # it reports on the others' polls, so it follows them
-                    await anyio.sleep(min(interval / 2, 1))
-                await on_grid(poller.poll, interval, *self._spread.place(interval))
+                await on_grid(poller.poll, interval, first, origin)
             if self._listings and self._journal.store_for(poller.target) is None:
                 self._left[name] = _Left(await poller.save(), anyio.current_time() + EXPIRY_SECONDS)
         finally:

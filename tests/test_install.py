@@ -1,6 +1,5 @@
 """The package installs from a wheel and from a git URL, and runs away from the checkout."""
 
-import json
 import shutil
 import sys
 import zipfile
@@ -9,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from pipeline.version import VERSION
-from tests.support.process import run
+from tests.support.process import Process, run
 
 ROOT = Path(__file__).parents[1]
 PACKAGES = ("pipeline", "sinks", "sources")
+AWAY = {"VIRTUAL_ENV": None, "PYTHONPATH": None}
 
 pytestmark = pytest.mark.requires("uv", "git")
 
@@ -33,7 +33,7 @@ def repository(tmp_path_factory):
 
 def install(package, folder):
     """As the README does, with no development packages. Gives a function that runs the command."""
-    env = {"UV_TOOL_DIR": folder / "tools", "UV_TOOL_BIN_DIR": folder / "bin", "VIRTUAL_ENV": None, "PYTHONPATH": None}
+    env = {"UV_TOOL_DIR": folder / "tools", "UV_TOOL_BIN_DIR": folder / "bin", **AWAY}
     options = "--python", sys.executable, "--constraints", ROOT / "constraints.txt"
     run(["uv", "tool", "install", *options, package], env=env, cwd=folder)
     return lambda *arguments: run([folder / "bin/clustertap", *arguments], env=env, cwd=folder)
@@ -45,8 +45,9 @@ def test_the_wheel(repository, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         assert {name.split("/")[0] for name in archive.namelist()} == {*PACKAGES, f"clustertap-{VERSION}.dist-info"}
     clustertap = install(wheel, tmp_path)
-    records = map(json.loads, clustertap("demo", "--duration", "1s").splitlines())
-    assert {record["name"].split(".")[0] for record in records} >= {"mesos", "rdma", "scoot", "yarn"}
+    with Process([tmp_path / "bin/clustertap", "demo"], tmp_path / "log", env=AWAY, cwd=tmp_path) as demo:
+        demo.wait_until(lambda: all(f'"name":"{name}.' in demo.log for name in ("mesos", "rdma", "scoot", "yarn")))
+        assert demo.stop() == 0
     (tmp_path / "example.toml").write_text(clustertap("example"))
     assert clustertap("check", "-c", "example.toml") == "example.toml is valid: rdma into stdout\n"
     assert "is valid" in clustertap("check", "--rdma", "--kafka", "k", "--statsd", "s", "--prometheus", "1")

@@ -39,7 +39,6 @@ Announce = Callable[[str], None]  # is told of each fault that is staged
 def demo(arguments: Namespace) -> int:
     seconds = parse_flag(Duration.parse, "--duration", arguments.duration) if arguments.duration else math.inf
     filters = patterns(arguments)
-
     document = flag_tables(arguments)
     prints = not document or plugins.default_sink() in document["sinks"]
     view = Highlights() if prints and os.isatty(1) and not (arguments.all or arguments.include) else None

@@ -19,7 +19,8 @@ _INTRODUCTION = (
     "Simulated systems, polled every second by the real sources. Watch the flags as faults are staged. This is a"
     " selection: --all shows every record, and a pipe gets them as JSON. Ctrl-C ends it."
 )
-_COLUMNS = "{:<8} {:<40} {:>11} {:>12}  {}"
+_WIDE = "{0:<8} {1:<40} {2:>11} {3:>12}  {4}"
+_NARROW = "{0:<8} {1:<38} {3:>11}  {4}"  # the labels matter more than the delta
 _BOLD, _DIM, _YELLOW, _CYAN = 1, 2, 33, 36
 
 # How long before the like of it is shown again.
@@ -83,7 +84,8 @@ class Highlights(Sink):
             self._explain(f"[{flag}] {FLAGS[flag]}", _YELLOW, indent=9)
 
     def _row(self, style: int, *cells: str) -> None:
-        line, width = printable(_COLUMNS.format(*cells)), shutil.get_terminal_size().columns
+        width = shutil.get_terminal_size().columns
+        line = printable((_WIDE if width >= 100 else _NARROW).format(*cells))
         self._line(line if len(line) <= width else f"{line[: width - 3]}...", style)
 
     def _explain(self, text: str, style: int = 0, indent: int = 0) -> None:

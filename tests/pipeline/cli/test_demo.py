@@ -61,7 +61,7 @@ def test_a_terminal_gets_a_selection_that_fits_with_each_flag_explained(demos):
     assert len(text.splitlines()) < len(piped.records()) / 50
     for flag in ("wrap", "reset", "saturated"):
         assert f"[{flag}] {FLAGS[flag]}" in " ".join(text.split())
-    assert re.search(r"rdma\.port\.\w+_bytes +\+[\d.]+ GiB +[\d.]+ GiB/s", text)
+    assert re.search(r"rdma\.port\.\w+_bytes +[\d.]+ GiB/s +device=mlx5_\d", text)
     assert re.search(r"(?s)>> The Mesos leader.*mesos\.cluster\.leader_changed", text)
 
 
@@ -98,14 +98,19 @@ def test_head_ends_it_quietly():
     assert "name" in json.loads(result.stdout)
 
 
-def test_it_feeds_kafka_and_statsd(kafka, statsd):
+def test_it_feeds_kafka_and_statsd(program, kafka, statsd):
     start = time.time() * 1000
     sinks = "--kafka", kafka.address, "--statsd", statsd.address, "--stdout"
-    result = run_clustertap("demo", *sinks, "--include", "rdma.port.transmit_bytes", "--duration", "2.5s")
-    printed = [json.loads(line) for line in result.stdout.splitlines()]
-    assert (result.returncode, {record["name"] for record in printed}) == (0, {"rdma.port.transmit_bytes"})
-    sent = [record for record in kafka.read_json("clustertap.metrics") if record["time"] >= start]
-    assert sorted(sent, key=str) == sorted(printed, key=str)
+    demo = program("demo", *sinks, "--include", "rdma.port.transmit_bytes")
+
+    def sent():
+        return [record for record in kafka.read_json("clustertap.metrics") if record["time"] >= start]
+
+    demo.wait_until(lambda: '"delta"' in demo.stdout and sent(), what="a delta, and records in Kafka")
+    assert demo.stop() == 0
+    printed = demo.records()
+    assert {record["name"] for record in printed} == {"rdma.port.transmit_bytes"}
+    assert sorted(sent(), key=str) == sorted(printed, key=str)
     total = sum(record.get("delta", 0) for record in printed)
     statsd.process.wait_until(lambda: sum(statsd.counters().values()) == total > 0, what="StatsD's totals")
 

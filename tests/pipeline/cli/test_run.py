@@ -91,7 +91,7 @@ main()
 def test_admin_routes_and_json_logs_show_faults_and_no_secret(program, simulated, tmp_path):
     admin, dead, statsd = free_port(), free_port(), free_port()
     (tmp_path / "c.toml").write_text(f"""
-        interval = "500ms"
+        interval = "1s"
         shutdown_timeout = "200ms"
         log = {{ format = "json", level = "debug" }}
         admin.listen = {admin}
