@@ -4,6 +4,8 @@ They come in runs of 50, each from a new seed. In one long run nearly every seri
 """
 
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import anyio
 
@@ -12,19 +14,23 @@ from tests.ledger.world import FAULTS, GROUP_FAULTS, add_group, add_poller, worl
 from tests.servers.kafka import Kafka
 
 FAULTS_PER_RUN = 50
+_RUNS_AT_ONCE = 2  # a run mostly waits
 
 
 def run(options):
     for mode, runs in (("state_dir", 20), ("group", 4)):
         totals = Counter()
-        for seed in range(1 if options.quick else runs):
-            totals.update(one_run(options.directory / f"{mode}{seed}", mode, seed))
+        with ProcessPoolExecutor(_RUNS_AT_ONCE) as pool:
+            for counts in pool.map(partial(one_run, options.directory, mode), range(1 if options.quick else runs)):
+                totals.update(counts)
         for what, count in totals.items():
             must_be_none = what == "series or events that are wrong" or (mode == "group" and "duplicates" in what)
             yield Result(f"{mode}: {what}", count, "", at_most=0 if must_be_none else None)
 
 
-def one_run(directory, mode, seed):
+def one_run(parent, mode, seed):
+    directory = parent / f"{mode}{seed}"
+
     async def scenario(kafka):
         async with world(directory, kafka, "ledger", seed) as made:
             if mode == "group":
@@ -38,7 +44,7 @@ def one_run(directory, mode, seed):
     with Kafka(directory / "kafka") as kafka:
         verdict, staged = anyio.run(scenario, kafka, backend_options={"use_uvloop": True})
     for fault in verdict.faults[:10]:
-        print(f"{mode}, seed {seed}: {fault}")
+        print(f"{mode}, seed {seed}: {fault}", flush=True)
     return {
         "faults": staged.total(),
         "of them kill -9 of the program": sum(staged[kind] for kind in ("kill", "kill_in_commit", "kill_in_send")),

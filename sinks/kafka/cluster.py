@@ -3,7 +3,7 @@
 import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import Any
 
 import anyio
@@ -16,6 +16,7 @@ from pipeline import ConfigError, SinkError
 from pipeline.log import log
 from pipeline.text import describe
 from sinks.kafka import gssapi_login
+from sinks.kafka.clients import close, own_cancellations
 from sinks.kafka.config import Broker, KafkaConfig
 
 # OSError includes time-outs and TLS. aiokafka fails an assertion when a broker that is starting lists no brokers yet.
@@ -23,6 +24,7 @@ FAILURES = (errors.KafkaError, OSError, EOFError, AssertionError, ConfigError)
 REQUEST_SECONDS = 10.0
 
 _NOT_READY = "no broker is ready yet"
+_APPEAR_SECONDS = 5.0  # for a new topic to reach every broker's metadata
 _TOPIC_EXISTS = 36
 _NOT_AUTHORIZED = 29
 _CURES: Mapping[type, str] = {
@@ -51,6 +53,8 @@ def explain(error: BaseException) -> str:
         return f"{cure} ({error})"
     if isinstance(error, errors.ProducerFenced):
         return "another member has taken over"
+    if isinstance(error, errors.CommitFailedError | errors.IllegalStateError):
+        return "this member is joining the group again"
     if isinstance(error, AssertionError):
         return _NOT_READY
     if isinstance(error, TimeoutError):
@@ -87,7 +91,7 @@ class Cluster:
         try:
             try:
                 client = client_type(bootstrap_servers=list(self.config.brokers), **self._security(), **options)
-                with anyio.fail_after(REQUEST_SECONDS * (len(self.config.brokers) + 0.5)):
+                with anyio.fail_after(REQUEST_SECONDS * (len(self.config.brokers) + 0.5)), own_cancellations():
                     await client.start()
             except BaseException:
                 if client is not None:
@@ -139,7 +143,8 @@ class Cluster:
     async def _client(self, client_type: Any, **options: Any) -> AsyncIterator[Any]:
         client = await self._started(client_type, **options)
         try:
-            yield client
+            with own_cancellations():
+                yield client
         except FAILURES as error:
             if isinstance(error, BrokenPipeError):  # the caller's output, not ours
                 raise
@@ -158,10 +163,14 @@ class Cluster:
             brokers, existing = await _survey(admin)
             if missing := [topic for topic in topics if topic.name not in existing]:
                 await self._create(admin, missing, self.config.replication or min(brokers, 3))
-                with anyio.fail_after(REQUEST_SECONDS):
-                    while any(topic.name not in existing for topic in topics):
+                with anyio.move_on_after(_APPEAR_SECONDS):
+                    while missing := [topic for topic in topics if topic.name not in existing]:
                         await anyio.sleep(0.05)
                         _, existing = await _survey(admin)
+                if missing:
+                    raise SinkError(
+                        f"the topic {missing[0].name} exists, but the ACLs do not allow this user to see it"
+                    )
         return {topic.name: existing[topic.name] for topic in topics}
 
     async def _create(self, admin: AIOKafkaAdminClient, topics: list[Topic], replication: int) -> None:
@@ -193,14 +202,3 @@ async def _survey(admin: AIOKafkaAdminClient) -> tuple[int, dict[str, int]]:
         raise SinkError(_NOT_READY)
     described = await admin.describe_topics()
     return len(brokers), {topic["topic"]: len(topic["partitions"]) for topic in described if topic["partitions"]}
-
-
-async def close(client: Any) -> None:
-    """Let go of a client promptly, even while cancelled or with the broker gone. Its last errors are of no use."""
-    if isinstance(client, AIOKafkaProducer):
-        # `stop` would wait for ever for unsent batches, and aiokafka has no public way to give them up.
-        client._message_accumulator.fail_all(errors.ProducerClosed())
-    with anyio.move_on_after(1, shield=True), suppress(Exception):
-        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
-    with anyio.move_on_after(1, shield=True), suppress(Exception):
-        await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()

@@ -17,7 +17,8 @@ from pipeline.errors import CommitError
 from pipeline.log import Troubles, describe_bug, log
 from pipeline.status import GroupStatus
 from sinks.kafka import stored
-from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, Topic, close, data_topics, explain
+from sinks.kafka.clients import close, own_cancellations
+from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, Topic, data_topics, explain
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.sending import RefusedError, Shipment
 from sinks.kafka.share import Common, Share
@@ -89,7 +90,8 @@ class KafkaGroup(Group):
         )
         producer = await self._common.cluster.producer()
         try:
-            await shipment.send(producer)
+            with own_cancellations():
+                await shipment.send(producer)
         finally:
             await close(producer)
 

@@ -7,6 +7,7 @@ go again in smaller ones, through a new producer.
 import asyncio
 import time
 from collections.abc import Iterable, Sequence
+from typing import Final
 
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.producer.message_accumulator import BatchBuilder
@@ -20,7 +21,7 @@ Message = tuple[bytes, bytes | None]  # a key and a value
 _Pieces = tuple[Identity, bytes | None]  # joined only as they go into a batch, so that no second copy is held
 
 _HEADERS = [("format", str(wire.FORMAT_VERSION).encode())]
-_HASH = 4  # its place in an identity
+_HASH: Final = 4  # its place in an identity
 _ZSTD = 4
 _BATCH_BYTES = 1_000_000  # before compression, so it is under the broker's default limit whatever the records are
 _REFUSALS = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)

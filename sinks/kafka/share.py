@@ -22,7 +22,8 @@ from pipeline import SinkError
 from pipeline.durable import Commit
 from pipeline.errors import CommitError
 from pipeline.log import Troubles, describe_bug
-from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, close, explain
+from sinks.kafka.clients import close, own_cancellations
+from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, explain
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.reading import read_to_end
 from sinks.kafka.sending import Limits, RefusedError, Shipment
@@ -105,7 +106,8 @@ class Share:
                 await self._wanted.wait()
                 while True:
                     try:
-                        await self._take_over()
+                        with own_cancellations():
+                            await self._take_over()
                     except (SinkError, RefusedError, *FAILURES) as error:
                         self._give_up(f"cannot commit to Kafka: {explain(error)}")
                     except Exception as error:  # starting again is safe after anything

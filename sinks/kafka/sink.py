@@ -8,7 +8,8 @@ from aiokafka import AIOKafkaProducer
 from pipeline import SinkError
 from pipeline.durable import DurableSink
 from pipeline.encoded import Records
-from sinks.kafka.cluster import FAILURES, Cluster, close, data_topics, explain, missing_topic
+from sinks.kafka.clients import close, own_cancellations
+from sinks.kafka.cluster import FAILURES, Cluster, data_topics, explain, missing_topic
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.sending import Limits, RefusedError, Shipment
 
@@ -39,7 +40,8 @@ class KafkaSink(DurableSink):
     async def write_records(self, records: Sequence[Records]) -> list[bytes]:
         while True:
             try:
-                return await self._send(records)
+                with own_cancellations():
+                    return await self._send(records)
             except RefusedError:
                 await self._disconnect()
             except FAILURES as error:

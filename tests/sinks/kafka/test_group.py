@@ -1,11 +1,14 @@
 """The group's store against a real broker, with members in this process. The ledger runs them as real ones."""
 
+import asyncio
+import gc
 import os
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import anyio
 import pytest
+from aiokafka.errors import KafkaError
 
 from pipeline.config import GroupConfig
 from pipeline.convert import to_settings
@@ -17,6 +20,17 @@ from tests.support.batches import event, samples
 from tests.support.waiting import async_wait_until
 
 pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+async def unread_errors():
+    """When a producer fails, aiokafka puts the error in futures of its own that nobody reads."""
+    loop = asyncio.get_running_loop()
+    strict = loop.get_exception_handler()
+    loop.set_exception_handler(lambda _, why: isinstance(why.get("exception"), KafkaError) or strict(loop, why))
+    yield
+    gc.collect()
+    loop.set_exception_handler(strict)
 
 
 def sink_config(address, topic, **keys):
@@ -98,14 +112,14 @@ async def test_a_record_that_is_too_large_costs_one_commit_and_then_only_itself(
     assert [record["time"] for record in kafka.read_json(topic)] == [2]
 
 
-def test_a_state_from_a_newer_release_is_not_overwritten():
+async def test_a_state_from_a_newer_release_is_not_overwritten():
     states = stored.States()
     states.apply((b"state/0/t", b"\2\0\0\0\1?"), 0)
     with pytest.raises(CommitError, match="newer clustertap"):
         states.get("t")
 
 
-def test_the_sinks_of_a_group_share_one_cluster():
+async def test_the_sinks_of_a_group_share_one_cluster():
     sinks = {"a": sink_config("127.0.0.1:1", "a"), "b": sink_config("127.0.0.1:2", "b")}
     with pytest.raises(ConfigError, match="same brokers"):
         PLUGIN.group(GroupConfig(name="g"), sinks, "host")

@@ -1,0 +1,45 @@
+"""Keeps aiokafka's tasks, which live outside anyio's scopes, from holding up or ending the program."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import anyio
+from aiokafka import AIOKafkaProducer, errors
+from aiokafka.admin import AIOKafkaAdminClient
+
+_CLOSE_SECONDS = 1.0
+_closing: set[asyncio.Task[None]] = set()  # the loop itself holds tasks only weakly
+
+
+@contextmanager
+def own_cancellations() -> Iterator[None]:
+    """aiokafka can let out the cancellation of one of its own tasks, which would silently end all of ours."""
+    try:
+        yield
+    except asyncio.CancelledError:
+        task = asyncio.current_task()
+        if task is None or task.cancelling():
+            raise
+        raise errors.KafkaConnectionError("the connection was closed") from None
+
+
+async def close(client: Any) -> None:
+    """Let go of a client promptly, even while cancelled. With the broker gone, the rest is done in the background."""
+    task = asyncio.create_task(_close(client))
+    _closing.add(task)
+    task.add_done_callback(_closing.discard)
+    with anyio.CancelScope(shield=True):
+        await asyncio.wait([task], timeout=_CLOSE_SECONDS)
+
+
+async def _close(client: Any) -> None:
+    """Its last errors are of no use to anyone, but they can skip the closing of its connections."""
+    is_producer = isinstance(client, AIOKafkaProducer)
+    if is_producer:  # `stop` would wait for ever for unsent batches, and there is no public way to give them up
+        client._message_accumulator.fail_all(errors.ProducerClosed())
+    with suppress(Exception, asyncio.CancelledError):
+        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+    with suppress(Exception):
+        await (client.client if is_producer else client._client).close()
