@@ -4,6 +4,7 @@ The decoder refuses a whole reply for one such value. That reply is then taken a
 """
 
 import contextlib
+import threading
 from functools import cache
 from types import UnionType
 from typing import Annotated, Any, TypeVar, Union, cast, get_args, get_origin
@@ -25,6 +26,7 @@ class Reply(msgspec.Struct, rename="camel", gc=False):
 
 ReplyT = TypeVar("ReplyT", bound=Reply)
 _UNUSABLE = object()
+_building = threading.Lock()
 
 
 def decode(body: bytes | bytearray, shape: type[ReplyT], origin: str, problems: dict[str, str]) -> ReplyT:
@@ -46,7 +48,8 @@ def decode(body: bytes | bytearray, shape: type[ReplyT], origin: str, problems: 
 
 @cache
 def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(shape)
+    with _building:  # decoders share what msgspec caches on each class, and another thread's may be half made
+        return msgspec.json.Decoder(shape)
 
 
 def _salvage(raw: Raw, shape: Any, name: str, skipped: set[str]) -> Any:

@@ -9,6 +9,8 @@ from sources.yarn.decoding import Reply, decode
 from sources.yarn.queues import ROOT
 from sources.yarn.tables import Values, split_key, with_fields
 
+Owner = tuple[str, str]  # a queue's path, and a user or ""
+
 QUERY = "Hadoop:service=ResourceManager,name=QueueMetrics,*"
 
 _SETTLING_SECONDS = 15
@@ -26,7 +28,7 @@ class _JmxReply(Reply):
 
 class Counters(NamedTuple):
     part: Part
-    queues: list[str]
+    owners: list[Owner]
 
 
 def is_settling(epoch: int, failover: Moment | None, now: Moment) -> bool:
@@ -39,9 +41,9 @@ def is_settling(epoch: int, failover: Moment | None, now: Moment) -> bool:
 
 
 def parse_jmx(
-    body: bytearray, epoch: int, known_queues: Collection[str], *, settling: bool, problems: dict[str, str]
+    body: bytearray, epoch: int, known_owners: Collection[Owner], *, settling: bool, problems: dict[str, str]
 ) -> Counters:
-    """`known_queues` are those of the last read in this epoch, if there was one."""
+    """`known_owners` are those of the last read in this epoch, if there was one."""
     beans = {owner: bean for bean in decode(body, _JmxReply, "jmx", problems).beans if (owner := _owner(bean.name))}
     parents = {ROOT} | {queue.rpartition(".")[0] for queue, _ in beans}
     values: Values = {}
@@ -53,17 +55,19 @@ def parse_jmx(
     if settling:
         values = {key: value for key, value in values.items() if not key.endswith(_REBUILT)}
 
-    known = frozenset(known_queues)
+    known = frozenset(known_owners)
 
     def born(key: str) -> bool:
-        return bool(known) and not settling and split_key(key)[1][0] not in known
+        table, (queue, second_label), _ = split_key(key)
+        return (
+            bool(known) and not settling and (queue, second_label if table == USER_COUNTERS.name else "") not in known
+        )
 
     part = Part(name="jmx", values=values, epoch=str(epoch), born=born)
-    return Counters(part, [queue for queue, user in beans if not user])
+    return Counters(part, list(beans))
 
 
-def _owner(bean_name: str) -> tuple[str, str] | None:
-    """The queue's path and the user, if any."""
+def _owner(bean_name: str) -> Owner | None:
     _, found, rest = bean_name.partition(",name=QueueMetrics,")
     if not found:
         return None

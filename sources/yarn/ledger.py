@@ -12,11 +12,12 @@ import copy
 from typing import NamedTuple
 
 from pipeline import Event, EventType, Moment, Part
-from sources.yarn import attributes, event_types, meter, window
+from sources.yarn import attributes, meter, window
 from sources.yarn.applications import CORES, MEMORY, Application, Usage
 from sources.yarn.attributes import Attributes
 from sources.yarn.catalog import APPLICATION, APPLICATION_USAGE
 from sources.yarn.config import YarnConfig
+from sources.yarn.event_types import CREATED, FINISHED, LAUNCHED, LOST, STATE_UPDATED, UPDATED, USAGE_MISSED
 from sources.yarn.memory import Ledger, Tracked
 from sources.yarn.queues import full_path
 from sources.yarn.tables import Values, always, split_key
@@ -65,6 +66,7 @@ class _Posting:
         self._events: list[Event] = []
         self._details: Values = {}
         self._born: set[str] = set()
+        self._doubted: set[str] = set()
         self._problems: dict[str, str] = {}
 
     def post(self) -> Entries:
@@ -76,7 +78,7 @@ class _Posting:
             self._post_absence(name, is_dropped=name in listing.unknown)
         has_gap = not self._is_first and window.may_have_gap(before, listing, self._epoch)
         if has_gap:
-            event = Event(event_types.USAGE_MISSED, self._config.cluster, self._now.wall, {}, {"reason": "dropped"})
+            event = Event(USAGE_MISSED, self._config.cluster, self._now.wall, {}, {"reason": "dropped"})
             self._events.append(event)
         window.move(before, after, listing)
 
@@ -116,9 +118,7 @@ class _Posting:
         """An application's id holds the epoch in which it was submitted."""
         inherited = not report.id.startswith(f"application_{self._epoch}_") and self._before.epoch != self._epoch
         queue = full_path(report.queue, self._paths)
-        tracked = Tracked(
-            report.user, report.application_type, queue, report.queue, "", report.priority, False, self._epoch
-        )
+        tracked = Tracked(report.user, report.application_type, queue, report.queue, self._epoch, report.priority)
         tracked.inherited = inherited
         if self._is_first:
             meter.start_in_mid_life(report, tracked)
@@ -128,9 +128,7 @@ class _Posting:
         if self._is_first and not self._config.backfill:
             tracked.state, tracked.launched = tracked.state or report.state, report.launch_time > 0
         else:
-            self._emit(
-                event_types.CREATED, report.id, tracked, attributes.description(report, tracked), report.started_time
-            )
+            self._emit(CREATED, report.id, tracked, attributes.description(report, tracked), report.started_time)
         return tracked
 
     def _note_changes(self, report: Application, tracked: Tracked, *, is_new: bool) -> None:
@@ -144,19 +142,12 @@ class _Posting:
 
         if report.launch_time > 0 and not tracked.launched:
             tracked.launched = True
-            self._emit(
-                event_types.LAUNCHED, report.id, tracked, {"launch_time": report.launch_time}, report.launch_time
-            )
+            self._emit(LAUNCHED, report.id, tracked, {"launch_time": report.launch_time}, report.launch_time)
         if state != report.state and not report.finished and (not is_new or report.state == "RUNNING"):
-            self._emit(event_types.STATE_UPDATED, report.id, tracked, {"state": report.state, "previous_state": state})
+            self._emit(STATE_UPDATED, report.id, tracked, {"state": report.state, "previous_state": state})
         if state in _PLACED_STATES and (queue != tracked.queue or priority not in (None, tracked.priority)):
-            change = {"queue": tracked.queue, "priority": tracked.priority}
-            self._emit(
-                event_types.UPDATED,
-                report.id,
-                tracked,
-                change | {"previous_queue": queue, "previous_priority": priority},
-            )
+            previous = {"previous_queue": queue, "previous_priority": priority}
+            self._emit(UPDATED, report.id, tracked, {"queue": tracked.queue, "priority": tracked.priority, **previous})
 
     def _bill(self, report: Application, tracked: Tracked, *, recovering: bool) -> None:
         recovered = tracked.epoch != self._epoch and not recovering
@@ -198,14 +189,14 @@ class _Posting:
             | attributes.usage(tracked)
             | {"incomplete_reason": tracked.incomplete}
         )
-        self._emit(event_types.FINISHED, report.id, tracked, summary, report.finished_time)
+        self._emit(FINISHED, report.id, tracked, summary, report.finished_time)
 
     def _post_absence(self, name: str, *, is_dropped: bool) -> None:
         tracked = copy.copy(self._before.open[name])
         if is_dropped:
             self._after.dropped[name] = tracked
             self._doubt(name, tracked, "dropped")
-            self._emit(event_types.LOST, name, tracked, attributes.usage(tracked))
+            self._emit(LOST, name, tracked, attributes.usage(tracked))
         else:
             self._after.open[name] = tracked
             self._accounts.charge(tracked, {})
@@ -214,7 +205,9 @@ class _Posting:
     def _doubt(self, name: str, tracked: Tracked, reason: str, only: Usage | None = None) -> None:
         tracked.incomplete = reason
         self._accounts.doubt(tracked, only)
-        self._emit(event_types.USAGE_MISSED, name, tracked, {"reason": reason})
+        if name not in self._doubted:  # two events at one time would have one id
+            self._doubted.add(name)
+            self._emit(USAGE_MISSED, name, tracked, {"reason": reason})
 
     def _emit(self, kind: EventType, name: str, tracked: Tracked, found: Attributes, time: int = 0) -> None:
         labels = {"queue": tracked.queue, "user": tracked.user, "type": tracked.type}

@@ -13,10 +13,10 @@ class Tracked(Struct, array_like=True, gc=False):
     type: str
     queue: str  # the full path
     given_queue: str  # as the ResourceManager wrote it
-    state: str
-    priority: int | None
-    launched: bool
     epoch: int  # of the last ResourceManager that had recovered it in full
+    priority: int | None
+    state: str = ""
+    launched: bool = False
     totals: Usage = {}  # the highest allocation seen, and the true preemption
     unbilled: Usage | None = {}  # the part of `totals` from before the first poll; None until that is known
     preemption: Usage = {}  # YARN's own figures, which mean something only within one epoch
@@ -58,6 +58,6 @@ class Memory(Struct):
     epoch: int = 0
     failover: Moment | None = None  # when the last change of epoch was seen
     queue_paths: dict[str, str] = {}
-    jmx_queues: list[str] = []  # of the last read of JMX in this epoch
+    jmx_owners: list[tuple[str, str]] = []  # the queue and user of each bean in this epoch's last read of JMX
     ledger: Ledger | None = None
     awaited: dict[str, Awaited] = {}

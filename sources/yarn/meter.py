@@ -42,10 +42,12 @@ def is_unreadable(report: Application, tracked: Tracked) -> bool:
 
 def start_in_mid_life(report: Application, tracked: Tracked) -> None:
     """At the first poll, set aside what an application has used so far."""
-    tracked.preemption = preemption = report.preemption()
+    preemption = report.preemption()
+    tracked.preemption = _nonzero(preemption)
     if tracked.inherited and (not _was_preempted(report) or report.preempted_memory_seconds == report.memory_seconds):
         preemption = dict.fromkeys(preemption, 0)
-    tracked.unbilled = tracked.totals = report.allocation() | preemption
+    tracked.totals = report.allocation() | preemption
+    tracked.unbilled = _nonzero(tracked.totals)
     has_run = report.launch_time > 0 or bool(report.am_container_logs)
     looks_unstarted = report.state != "RUNNING" or report.memory_seconds == 0
     if tracked.inherited and has_run and looks_unstarted and not report.finished:
@@ -57,10 +59,10 @@ def measure(report: Application, tracked: Tracked, epoch: int) -> Usage:
     totals, marks, preemption = tracked.totals, tracked.preemption, report.preemption()
     growth = dict.fromkeys(preemption, 0) | _excess(report.allocation(), totals)
     if tracked.epoch != epoch or (tracked.inherited and not _was_preempted(report)):
-        tracked.preemption = preemption
-    elif preemption != marks:
+        tracked.preemption = _nonzero(preemption)
+    elif any(preemption.values()):
         preempted = _excess(preemption, marks)
-        tracked.preemption = _sum(marks, preempted)
+        tracked.preemption = _nonzero(_sum(marks, preempted))
         growth |= preempted
     tracked.totals = _sum(totals, growth)
     return growth
@@ -72,3 +74,8 @@ def _excess(amounts: Usage, marks: Usage) -> Usage:
 
 def _sum(amounts: Usage, growth: Usage) -> Usage:
     return amounts | {name: amounts.get(name, 0) + amount for name, amount in growth.items()}
+
+
+def _nonzero(amounts: Usage) -> Usage:
+    """Most figures are 0, and the ledger is stored at every poll."""
+    return {name: amount for name, amount in amounts.items() if amount}

@@ -96,7 +96,7 @@ class YarnTarget(Target[Memory]):
         memory = replace(before, leader=leader, epoch=epoch)
         if before.epoch in (0, epoch):
             return memory, []
-        memory.failover, memory.jmx_queues = Moment.now(), []
+        memory.failover, memory.jmx_owners = Moment.now(), []
         change = {"leader": leader, "previous_leader": before.leader}
         return memory, [Event(LEADER_CHANGED, self._config.cluster, epoch, attributes=change)]
 

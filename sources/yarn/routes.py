@@ -77,6 +77,6 @@ class Routes:
         memory = self._memory
         settling = jmx.is_settling(memory.epoch, memory.failover, Moment.now())
         body = await self._get("jmx", qry=jmx.QUERY)
-        parse = partial(jmx.parse_jmx, body, memory.epoch, memory.jmx_queues, settling=settling, problems=problems)
-        part, memory.jmx_queues = await in_daemon_thread(parse)
+        parse = partial(jmx.parse_jmx, body, memory.epoch, memory.jmx_owners, settling=settling, problems=problems)
+        part, memory.jmx_owners = await in_daemon_thread(parse)
         self.parts.append(part)

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import msgspec
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import request_response
@@ -41,9 +42,10 @@ class YarnSimulator(Simulator):
         queues: int = 4,
         nodes: int = 8,
         applications: int = 14,
+        job_seconds: float = 60,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        self.cluster = Cluster(seed, queues, nodes, applications, clock)
+        self.cluster = Cluster(seed, queues, nodes, applications, job_seconds, clock)
         self._urls: list[str] = []
         self._broken: dict[str, tuple[str, float]] = {}  # by route: the fault, and when it passes
 
@@ -53,7 +55,7 @@ class YarnSimulator(Simulator):
             self._urls = []
             for manager in range(2):
                 address = Address(f"{site.host}:{site.port and site.port + manager}")
-                app = request_response(partial(self._answer, manager))
+                app = GZipMiddleware(request_response(partial(self._answer, manager)), compresslevel=1)
                 self._urls.append(f"http://{site.host}:{await stack.enter_async_context(web.serve(app, address))}")
             yield {"cluster": _CLUSTER, "urls": self._urls}
 

@@ -64,7 +64,9 @@ def lineage(queue: str) -> Iterator[str]:
 
 
 class Cluster:
-    def __init__(self, seed: int, queues: int, nodes: int, applications: int, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, seed: int, queues: int, nodes: int, applications: int, job_seconds: float, clock: Callable[[], float]
+    ) -> None:
         self.random = random.Random(seed)
         self.clock = clock
         self.nodes = nodes
@@ -81,6 +83,7 @@ class Cluster:
         self.true_counts: Counter[tuple[str, str]] = Counter()  # the same, since the start
         self.true_usage: Counter[tuple[Owner, str]] = Counter()  # since the start
         self._applications = applications
+        self._job_seconds = job_seconds
 
         self._preemptible = self._submit(_PREEMPTIBLE)
         self._preemptible.work = float("inf")
@@ -145,7 +148,7 @@ class Cluster:
             workers=self.random.randint(2, 12),
             worker_mb=self.random.choice([2048, 4096]),
             wait=0 if is_short else self.random.uniform(0, 4),
-            work=self.random.uniform(0.1, 0.6) if is_short else self.random.uniform(5, 60),
+            work=self.random.uniform(0.1, 0.6) if is_short else self.random.uniform(5, self._job_seconds),
             started=self.now,
         )
         self.jobs[job.id] = job

@@ -177,8 +177,10 @@ async def test_nodes_that_are_lost_or_oversold_and_unknown_cluster_metrics(rm, t
 async def test_a_new_queues_counters_start_from_nothing(rm, tap):
     rm.replies["jmx"] = beans(old=50)
     await tap.poll()
-    rm.replies["jmx"] = beans(old=51, new=2)
-    assert total(await tap.poll(), "yarn.queue.submitted_applications") == 3
+    rm.replies["jmx"] = beans(old=51, new=2, **{"old,user=ana": 1})
+    records = await tap.poll()
+    assert total(records, "yarn.queue.submitted_applications") == 3
+    assert total(records, "yarn.queue_user.submitted_applications", queue="root.old", user="ana") == 1
 
 
 async def test_counts_that_a_new_leader_rebuilds_are_not_growth(rm, tap, monkeypatch):

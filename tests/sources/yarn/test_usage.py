@@ -239,7 +239,7 @@ async def test_memory_stays_flat_under_churn_and_the_bill_stays_right(rm):
         sizes, billed = [], 0
         for start in range(1000, 4600, 300):
             rm.apps = rm.apps[-300:] + [
-                finished(n - 999, 10, at=EPOCH + n * 10_000, user=f"u{n % 1500:04}", queue=f"root.q{n % 1500:04}")
+                finished(n - 999, 10, at=EPOCH + n * 10_000, user=f"u{n // 10}", queue=f"root.q{n // 10}")
                 for n in range(start, start + 300)
             ]
             billed += total(await tap.poll(), MEMORY)

@@ -1,0 +1,337 @@
+"""Real jobs on a real Hadoop cluster, through a failover."""
+
+import json
+import re
+from collections import defaultdict
+
+import pytest
+
+from sources.http import Client
+from tests.servers.yarn import Yarn
+from tests.sources.yarn.checks import (
+    GIB,
+    MIB,
+    assert_once_each,
+    assert_tiles,
+    attributes,
+    by_series,
+    flags,
+    select,
+    story,
+    total,
+    value,
+)
+from tests.support.tap import Tap
+from tests.support.waiting import async_wait_until
+
+pytestmark = [pytest.mark.anyio, pytest.mark.timeout(600)]
+
+SLOT = "example.org/slot"
+SITE = {  # every container takes one of a custom resource
+    "yarn.resource-types": SLOT,
+    f"yarn.resource-types.{SLOT}.minimum-allocation": 1,
+    f"yarn.nodemanager.resource-type.{SLOT}": 16,
+    "yarn.scheduler.capacity.resource-calculator": "org.apache.hadoop.yarn.util.resource.DominantResourceCalculator",
+    "yarn.scheduler.capacity.maximum-am-resource-percent": 1,
+    "yarn.cluster.max-application-priority": 10,
+    "yarn.nodemanager.resource.cpu-vcores": 16,
+}
+FOR_EVER = 3600
+
+
+@pytest.fixture(scope="module")
+def yarn(tmp_path_factory):
+    with Yarn(tmp_path_factory.mktemp("yarn"), site=SITE) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def highest(monkeypatch):
+    """The highest memorySeconds that YARN showed the poller for each application, read by another parser."""
+    seen = defaultdict(int)
+    get = Client.get
+
+    async def recording_get(client, url):
+        body = await get(client, url)
+        if url.path == "/ws/v1/cluster/apps":
+            for report in (json.loads(body)["apps"] or {}).get("app", []):
+                seen[report["id"]] = max(seen[report["id"]], report["memorySeconds"])
+        return body
+
+    monkeypatch.setattr(Client, "get", recording_get)
+    return seen
+
+
+class Watch:
+    """A poller that keeps all its records, and starts anew from its stored state before each poll."""
+
+    def __init__(self, tap):
+        self.tap, self.events, self.records, self.latest = tap, tap.events, [], []
+
+    async def poll(self):
+        await self.tap.restart()
+        self.latest = await self.tap.poll()
+        self.records += self.latest
+
+    async def until(self, condition, what):
+        async def polled():
+            await self.poll()
+            return condition()
+
+        await async_wait_until(polled, 180, what, interval=0.5)
+
+    async def until_event(self, name, *applications):
+        await self.until(lambda: all(name in story(self.events, app) for app in applications), f"{name} events")
+
+
+def test_a_jobs_queue_figures_arrive_in_kafka(yarn, kafka, topic, program, tmp_path):
+    config = tmp_path / "clustertap.toml"
+    config.write_text(f"""
+        interval = "2s"
+        [[sources.yarn]]
+        cluster = "etl"
+        urls = {json.dumps(yarn.urls[::-1])}
+        [[sinks.kafka]]
+        brokers = ["{kafka.address}"]
+        topic = "{topic}"
+        events_topic = "{topic}.events"
+    """)
+    service = program("run", "-c", config)
+
+    def arrived(name, **labels):
+        return select(kafka.read_json(topic), name, **labels) if topic in kafka.topics() else []
+
+    service.wait_until(lambda: arrived("yarn.cluster.total_memory_bytes"), 120, "the first poll", interval=1)
+    job = yarn.submit("nightly", "root.batch.etl", containers=2, seconds=FOR_EVER)
+
+    def holds_its_containers():
+        used = arrived("yarn.queue.used_memory_bytes", cluster="etl", queue="root.batch.etl", leaf="true")
+        return used and used[-1]["value"] == (256 + 2 * 128) * MIB
+
+    service.wait_until(holds_its_containers, 120, "the job's memory", interval=1)
+    yarn.kill_app(job)
+    service.wait_until(lambda: "finished" in story(kafka.read_json(f"{topic}.events"), job), 120, "its end", interval=1)
+    assert service.stop() == 0
+
+    billed = attributes(kafka.read_json(f"{topic}.events"), job, "finished")["billed_memory_mebibyte_seconds"]
+    assert (
+        total(kafka.read_json(topic), "yarn.usage.memory_mebibyte_seconds") == billed >= yarn.app(job)["memorySeconds"]
+    )
+
+
+async def test_events_and_the_bill_through_a_failover(yarn, highest):
+    table = {"urls": yarn.urls, "timeline_url": yarn.timeline_url, "launch_command": True}
+    async with Tap("yarn", table, interval="1m") as tap:
+        watch = Watch(tap)
+        await watch.poll()
+        assert tap.problems == {}
+        assert tap.events == []
+        highest.clear()
+
+        survivor = yarn.submit("survivor", "root.batch.etl", seconds=FOR_EVER, user="ana")
+        failing = yarn.submit('nightly "load" | 7', seconds=1, status="FAILED", user="ben")
+        await watch.until_event("finished", failing)
+        await watch.until(lambda: total(watch.records, "yarn.usage.core_seconds", user="ana"), "usage")
+        assert value(watch.latest, "yarn.queue.used_resources", queue="root.batch.etl", resource=SLOT) == 2
+        assert value(watch.latest, "yarn.node.total_resources", resource=SLOT) == 16
+        assert value(watch.latest, "yarn.node.total_memory_bytes") == 4 * GIB
+
+        yarn.move_app(survivor, "root.batch.adhoc")
+        yarn.application("-appId", survivor, "-updatePriority", 3)
+        await watch.until_event("updated", survivor)
+        short = yarn.submit("short", seconds=1, user="cy")
+        crashing = yarn.submit("crashing", status="NO_SUCH_STATUS", user="dee")
+        await async_wait_until(lambda: all(has_settled(yarn.app(app)) for app in (short, crashing)), 180, interval=0.3)
+        await watch.poll()
+
+        unseen = yarn.submit("unseen", seconds=1, user="eve")
+        yarn.wait_for_state(unseen, "FINISHED")
+        yarn.kill_active()
+        await watch.poll()
+        assert "no ResourceManager is active" in tap.problems["yarn/default"]
+        yarn.make_active("rm2")
+        before = highest[survivor]
+        await watch.until(lambda: highest[survivor] > before, "the survivor's total to come back")
+        yarn.wait_for_state(survivor, "RUNNING")
+        await watch.poll()
+        yarn.kill_app(survivor)
+        jobs = {"ana": survivor, "ben": failing, "cy": short, "dee": crashing, "eve": unseen}
+        await watch.until_event("finished", *jobs.values())
+        await watch.until_event("acls_updated", *jobs.values())
+
+    records, events = watch.records, watch.events
+    assert_once_each(events)
+    assert len(select(events, "yarn.cluster.leader_changed")) == 1
+    assert [record["value"] for record in select(watch.latest, "yarn.resourcemanager.leader")] == [0, 1]
+    assert flags(records, "yarn.cluster.completed_applications") == {"reset"}
+    for series in by_series(select(records, "yarn.usage.memory_mebibyte_seconds")).values():
+        assert_tiles(series)
+
+    for user, job in jobs.items():
+        finished = attributes(events, job, "finished")
+        billed = total(records, "yarn.usage.memory_mebibyte_seconds", user=user)
+        assert billed == finished["billed_memory_mebibyte_seconds"] == highest[job]
+        assert billed > 0 or job == unseen  # the state store may hold 0 for so short a job
+        slots = total(records, "yarn.usage.resource_unit_seconds", user=user, resource=SLOT)
+        assert slots == total(records, "yarn.usage.core_seconds", user=user)
+        status = finished["final_status"].lower()
+        assert total(records, "yarn.usage.finished_applications", user=user, final_status=status) == 1
+        is_flagged = "incomplete" in flags(records, "yarn.usage.memory_mebibyte_seconds", user=user)
+        assert is_flagged == (finished.get("incomplete_reason") == "failover")
+        assert is_flagged == (job == unseen) or job == survivor  # a poll may meet it half recovered
+        await assert_agrees_with_timeline(yarn, events, job)
+    assert yarn.app(short)["preemptedMemorySeconds"] > 0  # as YARN has it since the failover
+    assert total(records, "yarn.usage.preempted_memory_mebibyte_seconds") == 0
+    for queue in "root.batch.etl", "root.batch.adhoc":
+        assert total(records, "yarn.usage.memory_mebibyte_seconds", user="ana", queue=queue) > 0
+
+    states = [event["attributes"]["state"] for event in select(events, "yarn.application.state_updated", user="ana")]
+    assert states[-1] == "RUNNING"
+    assert len(states) == len(set(states))
+    assert sorted(story(events, short)) == ["acls_updated", "created", "finished", "launched"]
+    assert attributes(events, crashing, "finished")["latest_attempt"].endswith("_000002")
+    assert attributes(events, survivor, "updated") == {
+        "application_id": survivor,
+        "queue": "root.batch.adhoc",
+        "previous_queue": "root.batch.etl",
+        "priority": 3,
+        "previous_priority": 0,
+    }
+
+
+def has_settled(report):
+    return report["finishedTime"] and report["runningContainers"] < 0
+
+
+async def assert_agrees_with_timeline(yarn, events, job):
+    def published():
+        entity = yarn.get(f"/ws/v1/timeline/YARN_APPLICATION/{job}", "timeline")
+        return entity if any(event["eventtype"].endswith("_FINISHED") for event in entity["events"]) else None
+
+    entity = await async_wait_until(published, what="the Timeline Server to hear of the end")
+    theirs = {event["eventtype"].removeprefix("YARN_APPLICATION_").lower(): event for event in entity["events"]}
+    ours = {event["name"].rpartition(".")[2]: event for event in events if f"/{job}/" in event["id"]}
+    assert ours.keys() - {"missed", "state_updated"} == theirs.keys() - {"state_updated"}
+    for name in "created", "launched", "finished", "acls_updated":
+        assert ours[name]["time"] == theirs[name]["timestamp"], name
+
+    said = ours["finished"]["attributes"]
+    facts = {re.sub("^YARN_(APPLICATION_)?", "", key): fact for key, fact in entity["otherinfo"].items()}
+    facts |= {key.removeprefix("YARN_APPLICATION_"): fact for key, fact in theirs["finished"]["eventinfo"].items()}
+    for name in "name", "type", "user", "state", "view_acls", "caller_context", "caller_signature":
+        assert said[name] == facts[name.upper()], name
+    # Unless the master gave a status, YARN publishes the end before it has worked one out.
+    assert facts["FINAL_STATUS"] == (said["final_status"] if said["state"] == "FINISHED" else "UNDEFINED")
+    assert (said["view_acls"], said["caller_context"]) == ("auditor", "workflow-7")
+    assert sorted(said["tags"]) == sorted(facts["TAGS"])
+    assert said["latest_attempt"] == facts["LATEST_APP_ATTEMPT"]
+    assert said["diagnostics"][:200] in facts["DIAGNOSTICS_INFO"]
+    assert "Job --master" in ours["acls_updated"]["attributes"]["launch_command"]
+
+
+async def test_the_rest_goes_on_while_the_timeline_server_is_down(yarn):
+    async with Tap("yarn", {"urls": yarn.urls, "timeline_url": yarn.timeline_url}, interval="1m") as tap:
+        watch = Watch(tap)
+        await watch.poll()
+        job = yarn.submit(seconds=1)
+        yarn.kill("timeline")
+        await watch.until_event("finished", job)
+    assert yarn.timeline_url in tap.problems["Timeline Server"]
+    assert story(tap.events, job)[:2] == ["created", "launched"]
+    assert total(watch.records, "yarn.usage.memory_mebibyte_seconds") > 0
+
+
+@pytest.mark.opt_in
+@pytest.mark.parametrize(
+    ("version", "scheduler", "queue", "path"),
+    [
+        ("3.4.1", "fair", "batch.etl", "root.batch.etl"),
+        ("3.4.1", "fifo", "default", "root.default"),
+        ("3.3.6", "capacity", "etl", "root.batch.etl"),
+        ("3.5.0", "capacity", "etl", "root.batch.etl"),
+    ],
+)
+async def test_other_schedulers_and_versions(version, scheduler, queue, path, tmp_path, highest):
+    site = SITE if scheduler == "capacity" else {}
+    with Yarn(tmp_path, version, scheduler, site, timeline=False) as yarn:
+        async with Tap("yarn", {"urls": yarn.urls}, interval="1m") as tap:
+            watch = Watch(tap)
+            await watch.poll()
+            job = yarn.submit(queue=queue, seconds=FOR_EVER)
+            await watch.until(lambda: value(watch.latest, "yarn.queue.running_containers", queue=path) == 2, "the job")
+            await watch.until(lambda: highest[job], "usage")
+            await watch.until(lambda: select(watch.latest, "yarn.queue.submitted_applications", queue=path), "JMX")
+            assert tap.problems == {}
+            used = yarn.app(job)["allocatedMB"] * MIB
+            for name, labels in ("queue", {"queue": path}), ("queue", {"queue": "root"}), ("node", {}), ("cluster", {}):
+                assert value(watch.latest, f"yarn.{name}.used_memory_bytes", **labels) == used
+            assert not [record for record in watch.latest if record["name"].startswith("yarn.raw.")]
+
+            yarn.failover()
+            before = highest[job]
+            await watch.until(lambda: highest[job] > before, "its total to come back")
+            yarn.kill_app(job)
+            await watch.until_event("finished", job)
+
+    assert_once_each(tap.events)
+    assert {event["labels"]["queue"] for event in tap.events if job in event["id"]} == {path}
+    assert not select(tap.events, "yarn.application.updated")
+    assert total(watch.records, "yarn.usage.memory_mebibyte_seconds", queue=path) == highest[job]
+    assert total(watch.records, "yarn.usage.finished_applications", final_status="killed") == 1
+    if site:
+        assert total(watch.records, "yarn.usage.resource_unit_seconds") == total(
+            watch.records, "yarn.usage.core_seconds"
+        )
+
+
+@pytest.mark.opt_in
+async def test_real_preemption_is_billed_once(tmp_path):
+    policy = "yarn.resourcemanager.monitor.capacity.preemption"
+    site = {
+        "yarn.resourcemanager.scheduler.monitor.enable": True,
+        f"{policy}.monitoring_interval": 500,
+        f"{policy}.max_wait_before_kill": 500,
+        f"{policy}.total_preemption_per_round": 1,
+        f"{policy}.natural_termination_factor": 1,
+        "yarn.scheduler.capacity.root.default.user-limit-factor": 10,
+        "yarn.nodemanager.resource.memory-mb": 1024,
+    }
+    with Yarn(tmp_path, site=site, timeline=False) as yarn:
+        async with Tap("yarn", {"urls": yarn.urls}, interval="1m") as tap:
+            watch = Watch(tap)
+            await watch.poll()
+            greedy = yarn.submit(containers=6, seconds=FOR_EVER)
+            await watch.until(lambda: value(watch.latest, "yarn.cluster.available_memory_bytes") == 0, "a full cluster")
+            yarn.wait_for_state(yarn.submit(queue="root.batch.etl", containers=0, seconds=1), "FINISHED", timeout=90)
+            await watch.poll()
+            yarn.kill_app(greedy)
+            await watch.until_event("finished", greedy)
+            report = yarn.app(greedy)
+            yarn.failover()
+            await watch.until(lambda: select(tap.events, "yarn.cluster.leader_changed"), "the new leader")
+
+    assert total(watch.records, "yarn.usage.preempted_non_am_containers") == report["numNonAMContainerPreempted"] > 0
+    assert total(watch.records, "yarn.usage.preempted_memory_bytes") == report["preemptedResourceMB"] * MIB
+    assert total(watch.records, "yarn.usage.preempted_memory_mebibyte_seconds") == report["preemptedMemorySeconds"] > 0
+
+
+@pytest.mark.opt_in
+async def test_partitions(tmp_path):
+    site = {"yarn.node-labels.enabled": True, "yarn.node-labels.fs-store.root-dir": f"file://{tmp_path}/labels"}
+    site |= {
+        f"yarn.scheduler.capacity.{queue}.accessible-node-labels.ssd.capacity": 100
+        for queue in ("root", "root.default")
+    }
+    with Yarn(tmp_path, site=site, ha=False, timeline=False) as yarn:
+        yarn.admin("-addToClusterNodeLabels", "ssd")
+        yarn.admin("-replaceLabelsOnNode", yarn.get("/ws/v1/cluster/nodes")["nodes"]["node"][0]["id"] + "=ssd")
+        yarn.admin("-refreshQueues")
+        async with Tap("yarn", {"urls": yarn.urls}, interval="1m") as tap:
+            records = await tap.poll()
+    assert tap.problems == {}
+    assert value(records, "yarn.node.info", partition="ssd") == 1
+    assert value(records, "yarn.cluster.all_partitions_total_memory_bytes") == 4 * GIB
+    assert (
+        value(records, "yarn.queue_partition.guaranteed_memory_bytes", queue="root.default", partition="ssd") == 4 * GIB
+    )
+    assert value(records, "yarn.queue.guaranteed_memory_bytes", queue="root.default") == 0
