@@ -40,8 +40,12 @@ class Moment(Struct, frozen=True, array_like=True):
     def now(cls) -> Self:
         return cls(time.time_ns() // 1_000_000, steady_seconds(), _steady_clock_id())
 
+    def shares_clock(self, other: "Moment") -> bool:
+        """If not, the time between the two is only as good as two wall clocks."""
+        return self.clock_id == other.clock_id
+
     def seconds_since(self, earlier: "Moment") -> float:
         """Measured by the steady clock. Across a reboot or two hosts it is the wall clock, and can be negative."""
-        if self.clock_id == earlier.clock_id:
+        if self.shares_clock(earlier):
             return self.steady - earlier.steady
         return (self.wall - earlier.wall) / 1000

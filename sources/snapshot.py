@@ -17,6 +17,8 @@ Snapshot = dict[str, object]
 TARGET_LABELS = ("cluster", "instance")
 
 _DECODER = msgspec.json.Decoder(Snapshot)
+_CLOCKS_AGREE_WITHIN = 0.5  # seconds
+_CLOCKS_DIFFER_BY_AT_MOST = 7200  # Kafka refuses the records of a host that is an hour ahead
 _PIECE_BYTES = 2**19
 # A quote that closes a string is followed by one of `:,}]`, so this comma is never inside one.
 _BETWEEN_MEMBERS = re.compile(rb',\s*"(?!\s*[:,}\]])')
@@ -87,13 +89,19 @@ def amount(value: object) -> float | None:
     return value if (type(value) is float or type(value) is int) and 0 <= value < 2**64 else None
 
 
-def restarted(before: float, now: float, *, least_passed: float, most_passed: float) -> bool:
-    """Whether a process started anew between two readings of its uptime. All arguments are in seconds.
+def restarted(
+    before: float, now: float, *, least_passed: float, most_passed: float, one_clock: bool, leeway: float = 0.0
+) -> bool | None:
+    """Whether a process started anew between two readings of its uptime, or None if that cannot be known.
 
     A false yes would count a lifetime twice. So an uptime that merely lags proves nothing unless it is also short
     enough to have begun since the first reading: the lag may be a slow reply, or a clock that was set on either side.
+    And if the time that passed was not measured by `one_clock`, as when two members of a group took the readings, it
+    proves nothing at all; it can only agree with the uptime, which may have risen by up to `leeway` more.
     """
-    began_since = now <= most_passed
     if now < before:
-        return began_since or now < 0.99 * before
-    return began_since and now - before < 0.99 * least_passed
+        return now <= most_passed or now < 0.99 * before
+    if one_clock:
+        return now <= most_passed and now - before < 0.99 * least_passed
+    agrees = least_passed - _CLOCKS_AGREE_WITHIN <= now - before <= most_passed + leeway + _CLOCKS_AGREE_WITHIN
+    return False if agrees or now > most_passed + _CLOCKS_DIFFER_BY_AT_MOST else None

@@ -25,7 +25,7 @@ def judge(term: Term, claim: float | None, cluster: Snapshot, lifetime: Lifetime
     """`claim` is the value of `master/elected`, and `cluster` holds the figures that only a leader knows."""
     if restart is Restart.SINCE_LAST_POLL or (claim == 0 and not term.roster.from_zero):
         term = Term(term.number + 1, elected=False, roster=term.roster.new_term())
-    still_elected = bool(term.elected) and restart is Restart.NONE
+    still_elected = bool(term.elected) and restart in (Restart.NONE, Restart.UNKNOWN)
     if claim is None:
         # A leader steps down only by exiting, and only a leader has a figure above 0.
         return Standing(term, leads=(still_elected and lifetime.blind_at is None) or _shows_work(cluster))

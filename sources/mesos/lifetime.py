@@ -28,6 +28,7 @@ class Restart(Enum):
     NONE = auto()
     SINCE_LAST_POLL = auto()
     MAYBE_EARLIER = auto()
+    UNKNOWN = auto()  # the last poll was another host's, and the clocks disagree
 
 
 class Exchange(Struct, frozen=True, array_like=True):
@@ -68,7 +69,11 @@ def _judge(before: Lifetime, uptime: float | None, witnesses: dict[str, float], 
     least = now.asked.seconds_since(before.uptime_at.answered)
     most = now.answered.seconds_since(before.uptime_at.asked)
     fell = _fell(before.witnesses, witnesses)
-    if not restarted(before.uptime, uptime, least_passed=least, most_passed=most) and not (fell and uptime <= most):
+    one_clock = now.asked.shares_clock(before.uptime_at.asked)
+    by_uptime = restarted(before.uptime, uptime, least_passed=least, most_passed=most, one_clock=one_clock)
+    if by_uptime is None and not fell:
+        return Restart.UNKNOWN
+    if by_uptime is False and not (fell and uptime <= most):
         return Restart.NONE
     if before.blind_at is None or fell or _began_after(before.blind_at, uptime, now):
         return Restart.SINCE_LAST_POLL
@@ -80,4 +85,6 @@ def _fell(before: dict[str, float], now: dict[str, float]) -> bool:
 
 
 def _began_after(earlier: Exchange | None, uptime: float | None, now: Exchange) -> bool:
-    return earlier is not None and uptime is not None and uptime < now.asked.seconds_since(earlier.answered)
+    if earlier is None or uptime is None or not now.asked.shares_clock(earlier.answered):
+        return False
+    return uptime < now.asked.seconds_since(earlier.answered)

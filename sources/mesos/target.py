@@ -45,7 +45,7 @@ class MesosTarget(SnapshotTarget[Memory]):
             reading = await self._read_master(process, values, memory or Memory(lifetime), lifetime, restart)
         else:
             reading = Reading(parts=[process], memory=Memory(lifetime))
-        if restart is Restart.MAYBE_EARLIER:
+        if restart in (Restart.MAYBE_EARLIER, Restart.UNKNOWN):
             for part in reading.parts:
                 part.incomplete = part.values
         return reading

@@ -64,14 +64,17 @@ class ScootTarget(SnapshotTarget[Memory]):
         age = age_of(values) if values else 0.0  # a server answers `{}` until its first snapshot
         counters = counter_keys(values)
         drop_unmeasured(values)
-        if memory and not self._restarted(memory, age, now):
+        new_life = self._restarted(memory, age, now) if memory else True
+        if memory and not new_life:
             epoch, known, passed = memory.epoch, memory.counters, self._passed(memory, age, now)
             clock = memory.clock + passed
         else:
             epoch, known, passed = memory.epoch + 1 if memory else 0, frozenset(), age or 0.0
             clock = passed
         part = Part(values=values, moment=now, epoch=str(epoch), clock=clock, born=lambda key: key not in known)
-        if passed > 1.5 * self._period:  # even a count that is new may have had a minute that no poll saw
+        if new_life is None:
+            part.incomplete = counters
+        elif passed > 1.5 * self._period:  # even a count that is new may have had a minute that no poll saw
             part.incomplete = {key for key in counters if key.endswith(".count")}
         remembered = Memory(
             digest=digest, first_seen=now, last_seen=now, age=age, clock=clock, epoch=epoch, counters=known | counters
@@ -90,12 +93,15 @@ class ScootTarget(SnapshotTarget[Memory]):
             return "started less than a minute ago, so it has no snapshot yet"
         return f"{len(values)} values"
 
-    def _restarted(self, before: Memory, age: float | None, now: Moment) -> bool:
+    def _restarted(self, before: Memory, age: float | None, now: Moment) -> bool | None:
         if age is None or before.age is None:
             return age == 0
         # A snapshot is up to a period old, and the uptime in it a moment older.
         least = now.seconds_since(before.first_seen) - 1.1 * self._period
-        return restarted(before.age, age, least_passed=least, most_passed=now.seconds_since(before.last_seen))
+        most, one_clock = now.seconds_since(before.last_seen), now.shares_clock(before.first_seen)
+        one_clock = one_clock and now.shares_clock(before.last_seen)
+        leeway = 2.2 * self._period
+        return restarted(before.age, age, least_passed=least, most_passed=most, one_clock=one_clock, leeway=leeway)
 
     def _passed(self, before: Memory, age: float | None, now: Moment) -> float:
         """Seconds from the last snapshot to this one: by the uptime, or else in whole periods."""

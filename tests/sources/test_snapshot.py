@@ -66,4 +66,18 @@ def test_too_many_series_are_refused_before_the_rest_is_decoded():
     ],
 )
 def test_restart(before, now, least, most, expected):
-    assert restarted(before, now, least_passed=least, most_passed=most) is expected
+    assert restarted(before, now, least_passed=least, most_passed=most, one_clock=True) is expected
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "passed", "expected"),
+    [
+        pytest.param(20, 30, 10.2, False, id="the clocks agree"),
+        pytest.param(20, 30, 1500, None, id="young, and the new owner's clock is ahead"),
+        pytest.param(20, 30, -1500, None, id="young, and the new owner's clock is behind"),
+        pytest.param(90_000, 90_010, 1500, False, id="too old for any skew"),
+        pytest.param(20, 4, -1500, True, id="fell"),
+    ],
+)
+def test_two_hosts_clocks_never_prove_a_restart(before, now, passed, expected):
+    assert restarted(before, now, least_passed=passed, most_passed=passed, one_clock=False) is expected
