@@ -81,6 +81,14 @@ async def test_a_clock_that_jumps_is_no_restart(watch, clock):
     assert watch.events == []
 
 
+async def test_a_new_owner_whose_clock_is_ahead_does_not_count_a_young_master_twice(watch, clock, monkeypatch):
+    await watch.see(master(uptime=20, finished=10))
+    monkeypatch.setattr("pipeline.clock._steady_clock_id", lambda: "another host")
+    clock.skip(1500)
+    assert finished(await watch.see(master(uptime=30, finished=14))) == (4, "incomplete")
+    assert watch.events == []
+
+
 async def test_an_agents_restart(watch):
     await watch.see({"slave/uptime_secs": DAY, "slave/executors_terminated": 4})
     records = await watch.see({"slave/uptime_secs": 2, "slave/executors_terminated": 6})
