@@ -1,0 +1,4 @@
+"""What releases have stored, which every later one must open whole. The data is from the simulators.
+
+`python -m tests.stored NAME` adds a folder. Do that for each new format, and never change an old folder.
+"""

@@ -1,0 +1,57 @@
+"""Reads a state and a state directory into plain data, to be compared with what was put there."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from pipeline import Context, plugins, state
+from pipeline.convert import to_settings
+from pipeline.journal.disk import DiskStore
+from tests.support.batches import Keeper
+
+# A target of each source, to learn the type of its memory from.
+_TABLES = {"rdma": {}, **{kind: {"urls": "127.0.0.1:1"} for kind in ("yarn", "mesos", "scoot")}}
+
+
+def memory_type(target):
+    kind = target.partition("/")[0]
+    if kind not in _TABLES:
+        return None
+    plugin = plugins.load("sources", kind)
+    config = to_settings(plugin.config, _TABLES[kind], Path())
+    return plugin.build(config, Context("host", 1, 1)).targets[0].memory_type
+
+
+def of_state(target, stored):
+    loader = state.Loader(stored, memory_type(target))
+    list(loader.steps())
+    counters = {
+        f"{part} {key}": [series.baseline, series.seen.time, series.seen.epoch, series.sent and series.sent.time]
+        for part, book in loader.baselines.books.items()
+        for key, series in book.series.items()
+        if series.baseline is not None
+    }
+    return {"counters": counters, "memory": json.loads(msgspec.json.encode(loader.memory, order="deterministic"))}
+
+
+class _KeysToo(Keeper):
+    async def write_records(self, records):
+        self.values += [
+            [(k1 + k2).decode(), (v1 + v2 + tail).decode(), hashed]
+            for piece in records
+            for (k1, k2, v1, v2, hashed), tail in piece
+        ]
+        return []
+
+
+async def of_directory(path, targets):
+    with closing(DiskStore(path)) as store:
+        found = {"states": {target: of_state(target, await store.load(target)) for target in targets}, "queues": {}}
+        for name in store.backlogs():
+            sink = _KeysToo()
+            while store.queue(name).status.backlog:
+                await store.queue(name).write_oldest(sink)
+            found["queues"][name] = sink.values
+    return found

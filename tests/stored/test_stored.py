@@ -1,0 +1,68 @@
+import base64
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sinks.kafka.stored import States
+from tests.ledger.world import world
+from tests.stored.contents import of_directory, of_state
+from tests.support.waiting import async_wait_until
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(params=sorted(path.parent.name for path in Path(__file__).parent.glob("*/contents.json.gz")))
+def release(request, tmp_path):
+    return shutil.copytree(Path(__file__).parent / request.param, tmp_path / "release")
+
+
+def contents(release):
+    return json.loads(gzip.decompress((release / "contents.json.gz").read_bytes()))
+
+
+def assert_same_state(found, expected):
+    assert found["counters"] == expected["counters"] != {}
+    assert holds(found["memory"], expected["memory"])
+
+
+def holds(found, expected):
+    """A later release may add fields to a source's memory."""
+    if isinstance(expected, dict):
+        return all(key in found and holds(found[key], value) for key, value in expected.items())
+    if isinstance(expected, list):
+        return len(found) >= len(expected) and all(map(holds, found, expected))
+    return found == expected
+
+
+async def test_a_state_directory_opens_whole(release):
+    expected = contents(release)
+    found = await of_directory(release / "state_dir", expected["states"])
+    assert {target.partition("/")[0] for target in found["states"]} >= {"rdma", "yarn", "mesos", "scoot"}
+    assert found["queues"] == expected["queues"] != {}
+    for target, state in expected["states"].items():
+        assert_same_state(found["states"][target], state)
+
+
+async def test_a_state_topic_opens_whole(release):
+    states, messages = States(), json.loads((release / "state_topic.json").read_text())
+    for key, value in messages.items():
+        states.apply((key.encode(), base64.b64decode(value)), 0)
+    assert messages
+    for target in {key.split("/", 2)[2] for key in messages}:
+        assert_same_state(of_state(target, states.get(target)), contents(release)["states"][target])
+
+
+async def test_the_program_sends_the_old_backlog_and_goes_on_from_the_old_baselines(release, kafka, topic, tmp_path):
+    ((sink, backlog),) = contents(release)["queues"].items()
+    old = [json.loads(value) for _, value, _ in backlog]
+    last = max(record["time"] for record in old if record["name"] == "yarn.usage.core_seconds")
+    async with world(tmp_path, kafka, topic, seed=1) as made:
+        document = made.document("host", ["yarn"], state_dir=release / "state_dir")
+        document["sinks"]["kafka"]["name"] = sink
+        await made.add(document).start()
+        await async_wait_until(lambda: any(record.get("since") == last for record in kafka.read_json(topic)))
+    sent = {record.value.decode() for name in (topic, f"{topic}.events") for record in kafka.read(name)}
+    assert {value for _, value, _ in backlog} <= sent
