@@ -14,7 +14,7 @@ from tests.ledger.world import FAULTS, GROUP_FAULTS, add_group, add_poller, worl
 from tests.servers.kafka import Kafka
 
 FAULTS_PER_RUN = 50
-_RUNS_AT_ONCE = 2  # a run mostly waits
+_RUNS_AT_ONCE = 3  # a run mostly waits
 
 
 def run(options):

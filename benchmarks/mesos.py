@@ -58,19 +58,19 @@ def run(options):
                 yield Result("Telegraf: peak memory", their_peak, "MiB")
                 yield Result("CPU, over Telegraf's", cpu / their_cpu, "x", at_most=0.1)
                 yield Result("peak memory, over Telegraf's", peak / their_peak, "x", at_most=0.25)
-        with master(options.directory, job_seconds=600) as table:
-            cpu, yardstick, peak, _ = _ours(options, kafka, table, "churn", rounds, warm_up=3 if options.quick else 32)
+        with master(options.directory, job_seconds=600, head_start=900) as table:
+            cpu, yardstick, peak, _ = _ours(options, kafka, table, "churn", rounds)
             yield Result(
                 "with about 9 frameworks replaced per poll: CPU, over that of json.loads", cpu / yardstick, "x"
             )
             yield Result("with that churn: peak memory", peak, "MiB")
 
 
-def _ours(options, kafka, table, topic, rounds, warm_up=2):
+def _ours(options, kafka, table, topic, rounds):
     document = {"interval": INTERVAL, "sources": {"mesos": table}, "sinks": {"kafka": kafka_sink(kafka, topic)}}
     reply = snapshot(table)
     with Service(options.directory, document) as service:
-        service.after_polls(warm_up)
+        service.after_polls(2)
         time.sleep(INTERVAL / 4)
         start, records = time.monotonic(), records_in(kafka, topic)
         costs, yardsticks = [], []

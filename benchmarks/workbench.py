@@ -17,10 +17,12 @@ FRAMEWORKS = 1640  # 100,000 keys
 
 
 @contextmanager
-def master(directory, frameworks=FRAMEWORKS, step=1.0, speed=1, **model):
+def master(directory, frameworks=FRAMEWORKS, step=1.0, speed=1, head_start=0, **model):
     """One leader. A tenth of its frameworks act in any ten seconds, and by default none comes or goes."""
     model = {"job_seconds": math.inf, "linger_seconds": 10, **model}
     simulator = MesosSimulator(1, masters=1, agents=0, frameworks=frameworks, **model)
+    for _ in range(head_start // 10):  # so that jobs end at a steady pace
+        simulator.advance(10)
     with simulating(simulator, directory, step, speed) as table:
         yield table
 

@@ -100,11 +100,8 @@ class Roster:
             left = self._left.pop(name, None)
             poller = Poller(*self._known[name], self._journal, left.state if left else None)
             running = self._running[name] = _Running(poller)
-            interval = poller.entry.context.interval
-            first, origin = self._spread.place(interval)
-            # The self metrics report on the others' polls, so they follow them.
-            delay = min(interval / 2, 1) if isinstance(poller.target, SelfTarget) else 0
-            self._tasks.start_soon(self._poll, running, first + delay, origin + delay)
+            place = self._spread.place_observer if isinstance(poller.target, SelfTarget) else self._spread.place
+            self._tasks.start_soon(self._poll, running, *place(poller.entry.context.interval))
 
     async def _poll(self, running: _Running, first: float, origin: float) -> None:
         poller = running.poller

@@ -7,6 +7,7 @@ import anyio
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _FIRST_POLL_GAP = 0.01
+_CLOSE_BEHIND = 0.015  # seconds: longer than a local poll takes
 
 
 class Spread:
@@ -15,15 +16,25 @@ class Spread:
     def __init__(self) -> None:
         self._placed = 0
         self._next_start = -math.inf
+        self._start = 0.0  # a point of the first target's grid
 
     def place(self, interval: float) -> tuple[float, float]:
         """The time of its first poll, which is soon, and of one point of its grid."""
         now = anyio.current_time()
         on_grid = now + self._placed * _GOLDEN_RATIO % 1 * interval
         first = min(max(now, self._next_start), on_grid)
+        if not self._placed:
+            self._start = now
         self._placed += 1
         self._next_start = max(now, self._next_start) + _FIRST_POLL_GAP
         return first, on_grid
+
+    def place_observer(self, interval: float) -> tuple[float, float]:
+        """Likewise for the self metrics: they begin once the others have polled, and then follow the first target.
+
+        On a node agent that makes one burst of work for each interval, which costs less than two from cold caches.
+        """
+        return anyio.current_time() + min(interval / 2, 1), self._start + _CLOSE_BEHIND
 
 
 async def on_grid(poll: Callable[[int], Awaitable[None]], interval: float, first: float, origin: float) -> None:
