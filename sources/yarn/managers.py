@@ -60,7 +60,8 @@ def _explain(servers: list[httpx.URL], answers: dict[httpx.URL, Info], failures:
         failures.get(server) or f"{instance(server)} is {printable(answers[server].ha_state[:20].lower())}"
         for server in servers
     ]
-    hint = "" if failures else "; list every ResourceManager in urls"
+    is_lone_standby = len(servers) == 1 and answers[servers[0]].ha_state == "STANDBY"
+    hint = "; list every ResourceManager in urls" if is_lone_standby else ""
     return f"no ResourceManager is active ({'; '.join(states)}){hint}"
 
 

@@ -20,7 +20,8 @@ from sources.yarn.memory import Awaited
 _CONNECTIONS = 4
 _MAX_LOOKUPS = 500  # for each poll
 _MAX_AWAITED = 10_000
-_PATIENCE_MS = 3_600_000  # how long an application is awaited
+_OUTAGE_MS = 3_600_000  # how long an application is awaited while the server does not answer
+_LAG_MS = 300_000  # and while it answers with no ACLs, which older versions never publish
 
 
 class _Event(Reply):
@@ -61,7 +62,7 @@ class Timeline:
         No event is held back for it. What comes late is in `acls_updated` and `finished`.
         """
         described = [_application(event) for event in events if event.type in (CREATED, FINISHED)]
-        awaited = {name: entry for name, entry in awaited.items() if now - entry.since < _PATIENCE_MS}
+        awaited = {name: entry for name, entry in awaited.items() if now - entry.since < _OUTAGE_MS}
         awaited |= {_application(event): Awaited(dict(event.labels), now) for event in events if event.type is CREATED}
         entities = await self._fetch(list(dict.fromkeys([*described, *awaited]))[:_MAX_LOOKUPS], deadline, problems)
 
@@ -72,12 +73,13 @@ class Timeline:
             for event in events
         ]
         for name, entity in entities.items():
-            if entity and name in awaited and (time := entity.acls_time) is not None:
+            if (entry := awaited.pop(name, None)) is None:
+                continue
+            if entity and (time := entity.acls_time):
                 attributes = {"application_id": name, **self._attributes(entity)}
-                labels = awaited.pop(name).labels
-                completed.append(Event(ACLS_UPDATED, f"{self._config.cluster}/{name}", time or now, labels, attributes))
-            elif name in awaited:
-                awaited[name] = awaited.pop(name)  # to the back, so that all get their turn
+                completed.append(Event(ACLS_UPDATED, f"{self._config.cluster}/{name}", time, entry.labels, attributes))
+            elif now - entry.since < _LAG_MS:
+                awaited[name] = entry  # at the back, so that all get their turn
         return completed, dict(list(awaited.items())[-_MAX_AWAITED:])
 
     async def probe(self) -> None:

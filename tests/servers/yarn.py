@@ -157,8 +157,8 @@ class Yarn(Server):
             if self.active not in (None, manager):
                 self.admin("-transitionToStandby", self.active)
             self.admin("-transitionToActive", "--forceactive", manager)
-        port = self._client_ports[manager]  # only the active one listens here
-        self.processes[manager].wait_until(lambda: is_listening(port), START_SECONDS, f"{manager} to be active")
+        process = self.processes[manager]
+        process.wait_until(lambda: "Transitioned to active" in process.log, START_SECONDS, f"{manager} to be active")
         self.active = manager
 
     def failover(self):

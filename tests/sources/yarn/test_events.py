@@ -158,3 +158,15 @@ async def test_acls_come_once_when_the_timeline_server_has_them(rm, trouble):
             rm.apps = [finished(1, 100)]
             await tap.poll()
     assert [event["time"] for event in select(tap.events, "yarn.application.acls_updated")] == [EPOCH + 1500]
+
+
+async def test_acls_that_never_come_are_not_asked_for_for_ever(rm, monkeypatch):
+    monkeypatch.setattr("sources.yarn.timeline._LAG_MS", 0)
+    with FakeManager() as timeline:
+        timeline.replies[JOB] = entity()
+        async with Tap("yarn", {"urls": [rm.url], "timeline_url": timeline.url}) as tap:
+            await tap.poll()
+            rm.apps = [running(1)]
+            await tap.poll()
+            await tap.poll()
+    assert len(timeline.requests) == 1

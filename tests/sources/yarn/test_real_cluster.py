@@ -189,6 +189,7 @@ async def test_events_and_the_bill_through_a_failover(yarn, highest):
     assert states[-1] == "RUNNING"
     assert len(states) == len(set(states))
     assert sorted(story(events, short)) == ["acls_updated", "created", "finished", "launched"]
+    assert "Job --master" in attributes(events, survivor, "acls_updated")["launch_command"]
     assert attributes(events, crashing, "finished")["latest_attempt"].endswith("_000002")
     assert attributes(events, survivor, "updated") == {
         "application_id": survivor,
@@ -226,7 +227,6 @@ async def assert_agrees_with_timeline(yarn, events, job):
     assert sorted(said["tags"]) == sorted(facts["TAGS"])
     assert said["latest_attempt"] == facts["LATEST_APP_ATTEMPT"]
     assert said["diagnostics"][:200] in facts["DIAGNOSTICS_INFO"]
-    assert "Job --master" in ours["acls_updated"]["attributes"]["launch_command"]
 
 
 async def test_the_rest_goes_on_while_the_timeline_server_is_down(yarn):
