@@ -78,7 +78,7 @@ def _watch(service, sysfs, polls):
         most = {}
         for target in service.until(lambda status: True, "its status")["targets"]:
             most[target["source"]] = max(most.get(target["source"], 0), target["polls"] - target["errors"])
-        if min(most.values()) >= polls:
+        if min(most.values(), default=0) >= polls:
             return
 
 
