@@ -46,11 +46,13 @@ def run(options):
             ours_cpu = ours.cpu_per_interval(INTERVAL, rounds)
             after, peak = _targets(port), ours.peak_mib()
 
-    answering = {name: target for name, target in after.items() if target["last_success"]}
+    answering = {name: target for name, target in after.items() if target["last_success_time"]}
     lost = sum(_lost_polls(before[name], target, rounds) for name, target in answering.items())
     yield Result("Agents that answer, and their master", len(answering), "", at_least=AGENTS - HANGING + 1)
     yield Result("Their polls that were missed or failed", lost, "", at_most=0)
-    yield Result("The longest of their last polls", max(target["duration"] for target in answering.values()), "s")
+    yield Result(
+        "The longest of their last polls", max(target["poll_duration_seconds"] for target in answering.values()), "s"
+    )
     yield Result("CPU per 10 s", ours_cpu, "s")
     yield Result("CPU per 10 s of bare httpx", bare_cpu, "s")
     yield Result("CPU against bare httpx", ours_cpu / bare_cpu, "times", at_most=1.5)
@@ -69,7 +71,7 @@ def _all_polled_twice(port):
 
 def _lost_polls(before, after, due):
     """One poll may be under way at either end of the measurement."""
-    polls, missed, errors = (after[key] - before[key] for key in ("polls", "missed", "errors"))
+    polls, missed, errors = (after[key] - before[key] for key in ("polls", "missed_polls", "errors"))
     return max(missed, due - 1 - polls) + errors
 
 

@@ -42,21 +42,25 @@ def _outage(kafka, service, state_dir, polls):
     status = service.until(lambda status: polled(status)["polls"] >= start + polls, "the outage", 4 * polls + 60)
     (sink,) = status["sinks"]
     yield Result(f"disk after an outage of {polls} polls", _size(state_dir), "MiB", at_most=1024)
-    yield Result("records dropped", sum(sink["dropped"].values()), "", at_most=0)
+    yield Result("records dropped", sum(sink["dropped_records"].values()), "", at_most=0)
     yield Result("memory gained during the outage", (service.measured.process.memory_info().rss - early) / MIB, "MiB")
 
     kafka.start()
     before = service.until(lambda status: status["sinks"][0]["up"], "Kafka", interval=0.1)
     began = time.monotonic()
-    after = service.until(lambda status: status["sinks"][0]["backlog"] < 200_000, "the backlog", 3600)
-    per_second = (after["sinks"][0]["delivered"] - before["sinks"][0]["delivered"]) / (time.monotonic() - began)
+    after = service.until(lambda status: status["sinks"][0]["backlog_records"] < 200_000, "the backlog", 3600)
+    per_second = (after["sinks"][0]["delivered_records"] - before["sinks"][0]["delivered_records"]) / (
+        time.monotonic() - began
+    )
     filling = polled(after)["samples"] / INTERVAL
     yield Result("draining, over filling at 10 s", (per_second - filling) / filling, "x", at_least=10)
-    yield Result("polls missed while draining", polled(after)["missed"] - polled(before)["missed"], "", at_most=0)
+    yield Result(
+        "polls missed while draining", polled(after)["missed_polls"] - polled(before)["missed_polls"], "", at_most=0
+    )
     last = service.after_polls(polled(after)["polls"] + 3)
     yield Result(
         "delivered but not in the topic",
-        max(0, last["sinks"][0]["delivered"] - records_in(kafka, "outage")),
+        max(0, last["sinks"][0]["delivered_records"] - records_in(kafka, "outage")),
         "",
         at_most=0,
     )

@@ -1,7 +1,7 @@
 """Ten times the series, and an RDMA poll each second in the same process."""
 
 import time
-from itertools import pairwise
+from collections import defaultdict
 
 from benchmarks.harness import Result, simulating
 from benchmarks.workbench import FRAMEWORKS, Service, kafka_sink, master, mean_cpu
@@ -44,14 +44,15 @@ def _measure(options, kafka, topic, mesos, rdma):
         service.after_polls(2)
         time.sleep(1)
         (cpu,) = mean_cpu([service.measured], INTERVAL, 2 if options.quick else 6)
-        assert not any(sink["dropped"] for sink in service.status()["sinks"])
+        assert not any(sink["dropped_records"] for sink in service.status()["sinks"])
         return cpu, service.measured.peak_mib()
 
 
 def _lateness(kafka, topic):
-    """How far the worst read of one counter fell behind the grid of whole seconds, in milliseconds."""
-    records = kafka.read_json(topic)
-    times = [record["time"] for record in records if record["labels"] == records[0]["labels"]][1:]  # the grid's polls
-    offsets = [moment - 1000 * number for number, moment in enumerate(times)]
-    assert all(after > before for before, after in pairwise(times))
+    """How far the worst read of any adapter fell behind the grid of whole seconds, in milliseconds."""
+    times = defaultdict(list)
+    for record in kafka.read_json(topic):
+        times[record["labels"]["device"]].append(record["time"])
+    # The first poll is not on the grid. One that was left out would shift all later ones by a second.
+    offsets = [moment - 1000 * number for reads in times.values() for number, moment in enumerate(reads[1:])]
     return max(offsets) - min(offsets)

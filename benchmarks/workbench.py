@@ -64,7 +64,7 @@ class Service:
 
         def done(status):
             polls = [target["polls"] for target in status["targets"] if target["source"] == source]
-            return polls and min(polls) >= count and all(sink["backlog"] < 1000 for sink in status["sinks"])
+            return polls and min(polls) >= count and all(sink["backlog_records"] < 1000 for sink in status["sinks"])
 
         return self.until(done, f"{count} polls")
 

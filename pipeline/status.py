@@ -4,8 +4,21 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+# In `/status`, a key carries its unit, and is named like the self metric that has the same figure.
+_JSON_KEYS = {
+    "missed": "missed_polls",
+    "duration": "poll_duration_seconds",
+    "last_poll": "last_poll_time",
+    "last_success": "last_success_time",
+    "delivered": "delivered_records",
+    "dropped": "dropped_records",
+    "backlog": "backlog_records",
+    "backlog_age": "backlog_age_seconds",
+    "uptime": "uptime_seconds",
+}
 
-class TargetStatus(Struct, kw_only=True):
+
+class TargetStatus(Struct, kw_only=True, rename=_JSON_KEYS):
     name: str
     source: str  # its type
     shared: bool = False  # it is polled here because the group gave it to this member
@@ -27,7 +40,7 @@ class Drop(StrEnum):
     DAMAGED = "damaged"  # it could not be read back from the disk
 
 
-class SinkStatus(Struct, kw_only=True):
+class SinkStatus(Struct, kw_only=True, rename=_JSON_KEYS):
     """Counts are of records. What was offered is always `delivered`, plus `dropped`, plus `backlog`."""
 
     name: str
@@ -50,7 +63,7 @@ class GroupStatus(Struct, kw_only=True):
     partitions: list[int] = []  # those that this member owns
 
 
-class Status(Struct, kw_only=True):
+class Status(Struct, kw_only=True, rename=_JSON_KEYS):
     """The whole process, as `/status` shows it."""
 
     version: str

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 import pipeline
-from pipeline import Settings, reference
+from pipeline import Settings, reference, status
 from pipeline.cli.arguments import build_parser
 from tests.support.configs import keys, tables
 from tests.support.program import run_clustertap
@@ -63,6 +63,16 @@ def python_names():
         yield " ".join([name, *sorted(f".{member}" for member in members if not member.startswith("_"))])
 
 
+def status_keys():
+    for prefix, cls in {
+        "": status.Status,
+        "targets[].": status.TargetStatus,
+        "sinks[].": status.SinkStatus,
+        "group.": status.GroupStatus,
+    }.items():
+        yield from (prefix + field.encode_name for field in msgspec.structs.fields(cls))
+
+
 def printed(*arguments):
     return lambda: run_clustertap(*arguments).stdout.splitlines()
 
@@ -72,6 +82,7 @@ FILES = {
     "tests/golden/config-keys.txt": config_keys,
     "tests/golden/commands.txt": commands,
     "tests/golden/python-names.txt": python_names,
+    "tests/golden/status-keys.txt": status_keys,
     "tests/golden/record-schema.json": printed("schema"),
     "docs/metrics.md": printed("metrics", "--format", "markdown"),
 }

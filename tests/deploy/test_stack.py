@@ -120,7 +120,7 @@ def test_every_source_is_up_and_every_sink_delivers(stack):
         status = fetch_json(f"http://127.0.0.1:{stack.ports[9465]}/status")
         assert {target["source"] for target in status["targets"]} >= {"rdma", "yarn", "mesos", "scoot"}
         return [target for target in status["targets"] if not target["up"]] + [
-            sink for sink in status["sinks"] if sink["dropped"] or not sink["delivered"]
+            sink for sink in status["sinks"] if sink["dropped_records"] or not sink["delivered_records"]
         ]
 
     eventually_none(faults)

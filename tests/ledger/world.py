@@ -68,7 +68,9 @@ class World:
                 return status["ready"] and all(t["polls"] > polls.get(t["name"], 0) + 2 for t in targets)
 
             await member.until(done, "good polls")
-            await member.until(lambda status: not any(sink["backlog"] for sink in status["sinks"]), "an empty queue")
+            await member.until(
+                lambda status: not any(sink["backlog_records"] for sink in status["sinks"]), "an empty queue"
+            )
 
     async def end(self, patience=45):
         """Hold the counters still, and judge. Faults take a moment to pass, so a bad verdict gets further tries."""

@@ -105,9 +105,9 @@ def test_admin_routes_and_json_logs_show_faults_and_no_secret(program, simulated
     service.wait_until(lambda: get(admin, "/status").json()["targets"][1]["errors"] > 1)
     status = get(admin, "/status").json()
     rdma, mesos, _ = status["targets"]
-    assert (rdma["up"], mesos["up"], mesos["last_success"], status["ready"]) == (True, False, None, False)
+    assert (rdma["up"], mesos["up"], mesos["last_success_time"], status["ready"]) == (True, False, None, False)
     assert mesos["error"] == f"http://127.0.0.1:{dead}/metrics/snapshot: Connection refused"
-    assert status["sinks"][0]["backlog"] >= rdma["samples"] > 0
+    assert status["sinks"][0]["backlog_records"] >= rdma["samples"] > 0
     assert get(admin, "/").status_code == 404
     assert httpx.post(f"http://127.0.0.1:{admin}/status", trust_env=False, verify=False).status_code == 405
 
