@@ -334,7 +334,7 @@ USAGE = Table(
 )
 APPLICATION = Table(
     "application",
-    ("application", "queue", "user", "type"),
+    ("application_id", "queue", "user", "type"),
     {
         "allocatedMB": replace(_USED.memory, detail=True),
         "allocatedVCores": replace(_USED.cpu, detail=True),
@@ -344,7 +344,7 @@ APPLICATION = Table(
 )
 APPLICATION_USAGE = Table(  # without `queue`, so that a move does not break the series
     "application_usage",
-    ("application", "user", "type"),
+    ("application_id", "user", "type"),
     {
         "memorySeconds": replace(_MEMORY_SECONDS, detail=True, falls=Dips()),
         "vcoreSeconds": replace(_CORE_SECONDS, detail=True, falls=Dips()),

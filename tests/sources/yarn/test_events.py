@@ -74,7 +74,7 @@ async def test_series_of_an_application_are_details_and_end_with_it(rm, tap):
     details = [series for batch in tap.batches for series in batch.series if series.metric.detail]
     assert [series.metric.name.rpartition(".")[0] for series in details] == ["yarn.application"] * 5
     rm.apps = [finished(1, 250)]
-    assert total(await tap.poll(), "yarn.application.memory_mebibyte_seconds", application=JOB) == 150
+    assert total(await tap.poll(), "yarn.application.memory_mebibyte_seconds", application_id=JOB) == 150
     await tap.poll()
     assert all(series.ended for series in details)
 
