@@ -70,11 +70,11 @@ class KerberosConfig(Settings, frozen=True, kw_only=True):
                 )
                 token = context.step()
             yield context, token
-        except gssapi.exceptions.GSSError as error:
+        except gssapi.raw.misc.GSSError as error:
             cause = printable(" ".join(error.get_all_statuses(error.min_code or error.maj_code, not error.min_code)))
             raise KerberosError(f"Kerberos: {cause}; {self._cure(cause, service, host)}") from None
 
-    def _store(self) -> dict[str, str]:
+    def _store(self) -> dict[bytes | str, bytes | str]:
         if not self.keytab:
             return {"ccache": self.cache} if self.cache else {}
         identity = hashlib.sha256(os.fsencode(f"{self.keytab}\n{self.principal}")).hexdigest()[:16]
