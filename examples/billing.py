@@ -17,6 +17,7 @@ a job that comes and goes while it is down leaves no record to flag.
 import argparse
 import asyncio
 import json
+import os
 import sys
 from bisect import bisect
 from collections import Counter, defaultdict
@@ -178,6 +179,8 @@ def main() -> None:
         sys.exit(f"billing: cannot read from {arguments.kafka}: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # as with `| head`; the flush at exit must not meet it again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 if __name__ == "__main__":

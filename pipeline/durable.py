@@ -24,7 +24,7 @@ class DurableSink(Sink):
 
     async def write(self, batch: Batch) -> int:
         if self._encoded is None or self._encoded[0] is not batch:  # a retry must pass on the very same records
-            self._encoded = batch, list(self.encoder.encode(batch))
+            self._encoded = batch, await self.encoder.encode(batch)
         rejected = await self.write_records(self._encoded[1])
         self._encoded = None
         return len(rejected)
@@ -70,7 +70,7 @@ class Group(Store):
 
     @abstractmethod
     async def adopt(self, target: str, state: bytes) -> None:
-        """Take in a state from elsewhere, whoever owns the target. It counts only if the group has none."""
+        """Take in a state from elsewhere, whoever owns the target. It counts unless the group's is later."""
 
     @abstractmethod
     def owns(self, target: str) -> bool: ...

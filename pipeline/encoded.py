@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from pipeline import wire
+from pipeline.breaks import Breaks
 from pipeline.catalog import Metric
 from pipeline.records import Batch, Labels, Series, SeriesCache
 
@@ -19,6 +20,7 @@ from pipeline.records import Batch, Labels, Series, SeriesCache
 Identity = tuple[bytes, bytes, bytes, bytes, int]
 
 _MULTIPLIER = 0x5BD1E995
+_SERIES_PER_STEP = 500  # new ones take about ten milliseconds
 
 
 @lru_cache(maxsize=256)
@@ -79,11 +81,16 @@ class Encoder:
     def __init__(self) -> None:
         self._identities = SeriesCache(_identity)
 
-    def encode(self, batch: Batch) -> Iterator[Records]:
+    async def encode(self, batch: Batch) -> list[Records]:
+        encoded, breaks = [], Breaks()
         if batch.events:
             keys = [event.entity.encode() for event in batch.events]
-            yield Records(
-                True, [(key, b"", b"", b"", key_hash(key)) for key in keys], [*map(wire.event_json, batch.events)]
-            )
+            values = [wire.event_json(event) for event in batch.events]
+            encoded.append(Records(True, [(key, b"", b"", b"", key_hash(key)) for key in keys], values))
         if batch.points:
-            yield Records(False, [*map(self._identities.__getitem__, batch.series)], wire.sample_tails(batch.points))
+            identities: list[Identity] = []
+            for start in range(0, len(batch.series), _SERIES_PER_STEP):
+                identities += map(self._identities.__getitem__, batch.series[start : start + _SERIES_PER_STEP])
+                await breaks.take_if_due()
+            encoded.append(Records(False, identities, wire.sample_tails(batch.points)))
+        return encoded

@@ -11,6 +11,7 @@ import anyio
 
 from pipeline import state
 from pipeline.baselines import Baselines
+from pipeline.breaks import Breaks
 from pipeline.clock import Moment
 from pipeline.config import SourceEntry
 from pipeline.durable import Commit, Group, Store
@@ -101,13 +102,10 @@ class Poller:
 
     async def _track(self, reading: Reading[Any], problems: dict[str, str]) -> Batch:
         tracker = Tracker(self._namer, self._policy, self._baselines)
-        batch = Batch()
-        pause_at = anyio.current_time() + 0.01
+        batch, breaks = Batch(), Breaks()
         for step in tracker.track(reading):
             batch.extend(step)
-            if anyio.current_time() > pause_at:
-                await anyio.lowlevel.checkpoint()
-                pause_at = anyio.current_time() + 0.01
+            await breaks.take_if_due()
         if tracker.skipped:
             problems["values"] = describe_skipped(tracker.skipped)
         self._memory = reading.memory
@@ -134,11 +132,10 @@ class Poller:
     async def save(self) -> bytes:
         if self._saved is not None and not self._in_step:  # stopped before its first poll
             return self._saved
-        pieces = []
+        pieces, breaks = [], Breaks()
         for piece in state.save(self._baselines, self._memory):
             pieces.append(piece)
-            if len(pieces) > 2:
-                await anyio.lowlevel.checkpoint()
+            await breaks.take_if_due()
         return state.join(pieces)
 
     async def _restore(self) -> None:
@@ -146,10 +143,10 @@ class Poller:
             self._saved = await self._store.load(self.target.name)
         baselines, memory = Baselines(), None
         if self._saved is not None:
-            loader = state.Loader(self._saved, self.target.memory_type)
+            loader, breaks = state.Loader(self._saved, self.target.memory_type), Breaks()
             try:
                 for _ in loader.steps():
-                    await anyio.lowlevel.checkpoint()
+                    await breaks.take_if_due()
                 baselines, memory = loader.baselines, loader.memory
             except state.NewerStateError as error:
                 raise CommitError(f"{error}; upgrade this one") from None

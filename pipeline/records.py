@@ -5,7 +5,7 @@ from typing import Self, TypeVar
 
 from msgspec import Struct
 
-from pipeline.catalog import EventType, Metric
+from pipeline.catalog import EventType, Kind, Metric
 from pipeline.clock import Moment, steady_seconds
 
 Number = int | float
@@ -22,6 +22,7 @@ class Stamp(Struct, eq=False, gc=False):
     clock: float | None = None  # the source's own clock, in seconds
     age: float = 0.0  # how long the part has been read well, in seconds
     stale_at: float = 0.0  # on the steady clock: when the next reads are overdue
+    superseded: bool = False  # a later read of the part has been tracked
 
 
 class Series(Struct, eq=False, gc=False):
@@ -34,8 +35,13 @@ class Series(Struct, eq=False, gc=False):
 
     @property
     def stale(self) -> bool:
-        """Whether the last value is no longer current: its target is down, or no longer reports it."""
-        return self.ended or self.seen is None or self.seen.stale_at < steady_seconds()
+        """Whether the last value is no longer current: its target is down, or no longer reports it.
+
+        A gauge that the last read lacked is stale at once. A counter's total stays true, so it gets a few polls.
+        """
+        if self.ended or self.seen is None:
+            return True
+        return self.seen.stale_at < steady_seconds() or (self.seen.superseded and self.metric.kind is not Kind.COUNTER)
 
 
 class Point(Struct, frozen=True, eq=False, omit_defaults=True, gc=False):

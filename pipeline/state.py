@@ -73,6 +73,15 @@ def join(pieces: list[bytes]) -> bytes:
     return msgspec.msgpack.encode([FORMAT_VERSION, *pieces])
 
 
+def last_time(state: bytes) -> int:
+    """When its target was last read; 0 if that cannot be told."""
+    try:
+        stamp = unpack(msgspec.msgpack.decode(state, type=list)[1], _Header).stamp
+    except (ValueError, TypeError, LookupError, msgspec.DecodeError):
+        return 0
+    return stamp.time if stamp else 0
+
+
 class Loader:
     """Reads a state back. `baselines` and `memory` are whole once `steps` has run to its end."""
 

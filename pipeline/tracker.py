@@ -27,7 +27,7 @@ from pipeline.text import valid_text
 
 EXPIRY_SECONDS = 3600
 _STALE_AFTER_POLLS = 3.5
-_KEYS_PER_STEP = 4000  # a step of new keys, the slowest kind, takes some tens of milliseconds
+_KEYS_PER_STEP = 500  # a step of new keys, the slowest kind, takes about ten milliseconds
 _NO_READING = object()
 
 
@@ -74,6 +74,8 @@ class Tracker:
         for _ in range(0, len(part.values), _KEYS_PER_STEP):
             yield reader.read(islice(items, _KEYS_PER_STEP))
         self.skipped += reader.skipped
+        if previous:
+            previous.superseded = True
         if len(book.series) > len(part.values) - len(reader.skipped):
             yield from self._end_absent(part, book, stamp)
 
@@ -251,7 +253,10 @@ def _in_base_unit(metric: Metric, raw: Number) -> Number:
     value = raw * metric.scale if metric.divisor == 1 else raw * metric.scale / metric.divisor
     if isinstance(value, int):
         return value if -(2**63) <= value < 2**63 else float(value)
-    return int(value) if value.is_integer() and abs(value) <= 2**53 else value
+    if value.is_integer():
+        return int(value) if abs(value) <= 2**53 else value
+    # A fraction was already rounded once, so dividing it can leave noise in the last digit: 0.13351091199999998.
+    return float(f"{value:.15g}") if metric.divisor != 1 and isinstance(raw, float) else value
 
 
 def describe_skipped(keys: list[str]) -> str:

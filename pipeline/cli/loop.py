@@ -3,6 +3,7 @@
 import gc
 import resource
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -26,6 +27,8 @@ def run_loop(main: Callable[[], Awaitable[T]], settings: LogConfig | None = None
     # A poll makes many objects and no cycles, so frequent collections would only walk the baselines again and again.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
+    # A thread that reads sysfs gives up the GIL at each file, and by default waits 5 ms for a busy loop each time.
+    sys.setswitchinterval(0.0002)
     return anyio.run(main, backend_options={"use_uvloop": True})
 
 

@@ -29,6 +29,8 @@ CREATE TABLE queue (
     id INTEGER PRIMARY KEY AUTOINCREMENT, sink TEXT NOT NULL, events INTEGER NOT NULL, written REAL NOT NULL,
     records INTEGER NOT NULL, size INTEGER NOT NULL, crc INTEGER NOT NULL, data BLOB NOT NULL
 );
+CREATE TABLE progress (commits INTEGER NOT NULL);
+INSERT INTO progress VALUES (0);
 CREATE INDEX queue_in_order ON queue (sink, id);
 CREATE INDEX queue_events_last ON queue (sink, events, id);
 PRAGMA application_id = {_APPLICATION_ID};
@@ -120,6 +122,9 @@ class Database:
     def close(self) -> None:
         self._db.close()
 
+    def copy_to(self, other: sqlite3.Connection) -> None:
+        self._db.backup(other)
+
     def _value(self, query: str) -> int:
         return int(self._db.execute(query).fetchone()[0])
 
@@ -136,6 +141,7 @@ class Database:
         with self._transaction(synced=True):
             for sink, trim in trims.items():
                 self._trim(sink, trim)
+            self._db.execute("UPDATE progress SET commits = commits + 1")
             self._write_states(states, now)
             self._write_parcels(parcels, now)
 
@@ -170,6 +176,9 @@ class Database:
             needed -= trim.dropped[-1].size
         rows.close()
         self._db.executemany("DELETE FROM queue WHERE id = ?", [(row.id,) for row in trim.dropped])
+
+    def commits(self) -> int:
+        return self._value("SELECT commits FROM progress")
 
     def state(self, target: str) -> bytes | None:
         found = self._db.execute("SELECT crc, data FROM state WHERE target = ?", (target,)).fetchone()

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from pipeline.errors import FatalError
@@ -43,7 +44,7 @@ class Directory:
     def open_journal(self) -> Database:
         try:
             try:
-                return Database(self.journal)
+                return self._without_stale_baselines(Database(self.journal))
             except (DamagedFileError, sqlite3.DatabaseError, UnicodeDecodeError) as error:
                 if isinstance(error, sqlite3.Error) and not is_damage(error):
                     raise
@@ -56,6 +57,28 @@ class Directory:
         except (sqlite3.Error, OSError) as error:
             raise FatalError(self.cannot_write(error)) from None
 
+    def note_commits(self, database: Database) -> None:
+        """Keep a second count outside the file. It is written after the commit, so it is never ahead of the truth."""
+        with suppress(OSError):
+            os.pwrite(self._lock, database.commits().to_bytes(8), 0)
+
+    def _without_stale_baselines(self, database: Database) -> Database:
+        """SQLite takes damage in its write-ahead log for the end of that log, and silently goes back to before it."""
+        lost = int.from_bytes(os.pread(self._lock, 8, 0)) - database.commits()
+        if lost > 0 and (targets := [target for target, _, _ in database.targets()]):
+            with closing(sqlite3.connect(aside := self._aside("journal.db"))) as copy:
+                database.copy_to(copy)
+            database.delete_states(targets)
+            log.error(
+                "%s is damaged, and has lost its last %d commits; a copy is in %s. Its baselines are given up, "
+                "since growth that was already sent would count twice",
+                self.journal,
+                lost,
+                aside.name,
+            )
+        self.note_commits(database)
+        return database
+
     def replace_journal(self, damage: Exception) -> Database:
         aside = self._aside("journal.db")
         if (log_file := Path(f"{self.journal}-wal")).exists():
@@ -67,7 +90,9 @@ class Directory:
             damage,
             aside.name,
         )
-        return Database(self.journal)
+        database = Database(self.journal)
+        self.note_commits(database)
+        return database
 
     def keep_damaged(self, what: str, data: bytes) -> Path:
         aside = self._aside(what)

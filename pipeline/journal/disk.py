@@ -29,6 +29,7 @@ from pipeline.status import Drop
 T = TypeVar("T")
 
 _MOST_FRESH_RECORDS = 250_000
+_KEEPING_UP_SECONDS = 5.0
 
 
 class _Waiting(Struct):
@@ -111,9 +112,14 @@ class DiskStore(Store):
             name: self.queue(name).trim_for(sum(parcel.size for parcel in parcels if parcel.sink == name))
             for name in {parcel.sink for parcel in parcels}
         }
+
+        def write(database: Database) -> None:
+            database.commit([waiting.state for waiting in commits], parcels, trims)
+            self.directory.note_commits(database)
+
         failure = None
         try:
-            await self.call(lambda database: database.commit([waiting.state for waiting in commits], parcels, trims))
+            await self.call(write)
         except CommitError as error:
             failure = error
         else:
@@ -141,7 +147,7 @@ class DiskStore(Store):
         if shared:
             async with self.lock:
                 await self.call(lambda database: database.delete_states(shared))
-            log.info("moved the baselines of %d targets from state_dir to the group", len(shared))
+            log.info("moved the baselines from state_dir to the group; targets: %d", len(shared))
 
 
 class DiskQueue(Queue):
@@ -161,7 +167,9 @@ class DiskQueue(Queue):
         return max(0.0, time.time() - self._oldest) if self.status.backlog else 0.0
 
     def trim_for(self, size: int) -> Trim:
-        return Trim(self.status.backlog_bytes + size - self.cap, self._taken)
+        """While the sink keeps up nothing goes, even if one poll is larger than the cap."""
+        keeping_up = self.status.up and self.oldest_age() < _KEEPING_UP_SECONDS
+        return Trim(0 if keeping_up else self.status.backlog_bytes + size - self.cap, self._taken)
 
     def trimmed(self, rows: list[Row]) -> None:
         self._remove(rows)

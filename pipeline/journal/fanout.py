@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-import anyio
-
+from pipeline.breaks import Breaks
 from pipeline.catalog import Kind
 from pipeline.durable import Commit, DurableSink, Group, Store
 from pipeline.encoded import Records
@@ -16,6 +15,8 @@ from pipeline.source import Target
 
 if TYPE_CHECKING:
     from pipeline.journal.disk import DiskStore
+
+_FILTERED_PER_STEP = 2000
 
 
 class Journal:
@@ -56,20 +57,21 @@ class Journal:
 async def _encode(outlet: Outlet, batch: Batch) -> list[Records]:
     assert isinstance(outlet.sink, DurableSink)
     encoded: list[Records] = []
+    breaks = Breaks()
     for piece in batch.split(WRITE_SIZE):
-        encoded += outlet.sink.encoder.encode(outlet.select(piece))
-        await anyio.lowlevel.checkpoint()
+        encoded += await outlet.sink.encoder.encode(outlet.select(piece))
+        await breaks.take_if_due()
     return encoded
 
 
 async def _put(outlets: Iterable[Outlet], batch: Batch, *, gauges: bool | None = None) -> None:
     """With `gauges`, only the gauges, or only the rest."""
+    breaks = Breaks()
     for outlet in list(outlets):
         assert isinstance(outlet.queue, MemoryQueue)
         selected = Batch()
-        for number, piece in enumerate(batch.split(WRITE_SIZE)):
-            if number > 1:
-                await anyio.lowlevel.checkpoint()
+        for piece in batch.split(_FILTERED_PER_STEP):
+            await breaks.take_if_due()
             selected.extend(outlet.select(piece if gauges is None else _either(piece, gauges=gauges)))
         outlet.queue.put(selected)
 

@@ -32,6 +32,9 @@ _CURES: Mapping[type, str] = {
     errors.GroupAuthorizationFailedError: "the ACLs do not allow this user that consumer group",
     errors.TransactionalIdAuthorizationFailed: "the ACLs do not allow this user that transactional id",
     errors.ClusterAuthorizationFailedError: "the ACLs do not allow this user to write to any topic",
+    errors.UnknownTopicOrPartitionError: "a topic is missing",
+    errors.NotLeaderForPartitionError: "a topic is missing or has no leader",
+    errors.InvalidProducerIdMapping: "the cluster has forgotten this producer, as one that lost its data does",
     errors.InvalidTimestampError: "the broker refuses this host's time; set the clock",
     errors.InvalidSessionTimeoutError: "the broker refuses group.session_timeout; see its group.min.session.timeout.ms",
 }

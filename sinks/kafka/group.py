@@ -18,7 +18,7 @@ from pipeline.log import Troubles, describe_bug, log
 from pipeline.status import GroupStatus
 from sinks.kafka import stored
 from sinks.kafka.clients import close, own_cancellations
-from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, Topic, data_topics, explain
+from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, Topic, data_topics, explain, missing_topic
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.sending import RefusedError, Shipment
 from sinks.kafka.share import Common, Share
@@ -156,11 +156,15 @@ class KafkaGroup(Group):
 
     async def _watch(self, consumer: AIOKafkaConsumer) -> None:
         """A member that is cut off gets no callback, so ask. Errors of the group protocol come out of `getmany`."""
+        needed = {topic.name for sink in self._common.sinks.values() for topic in data_topics(sink)}
+        needed |= {self._control_topic, self._common.state_topic}
         while True:
             with anyio.fail_after(2 * REQUEST_SECONDS + self._config.session_timeout):
                 await consumer.getmany(timeout_ms=round(REQUEST_SECONDS * 500))
             with anyio.fail_after(REQUEST_SECONDS):
-                await consumer.topics()
+                existing = await consumer.topics()
+            if missing := needed - existing:
+                raise SinkError(missing_topic(min(missing)))
 
     def _assign(self, partitions: Collection[int], tasks: TaskGroup) -> None:
         for partition in self._shares.keys() - partitions:

@@ -14,7 +14,9 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from msgspec import Struct
 
 from pipeline import wire
+from pipeline.clock import steady_seconds
 from pipeline.encoded import Identity, Records
+from pipeline.log import Troubles
 from sinks.kafka.cluster import REQUEST_SECONDS
 
 Message = tuple[bytes, bytes | None]  # a key and a value
@@ -24,6 +26,7 @@ _HEADERS = [("format", str(wire.FORMAT_VERSION).encode())]
 _HASH: Final = 4  # its place in an identity
 _ZSTD = 4
 _BATCH_BYTES = 1_000_000  # before compression, so it is under the broker's default limit whatever the records are
+_REFUSAL_HOLDS_SECONDS = 60
 _REFUSALS = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 
 
@@ -50,7 +53,17 @@ class Limits:
 
     def __init__(self) -> None:
         self.batch_bytes: dict[str, int] = {}
-        self.record_bytes: dict[str, int] = {}
+        self._refused: dict[str, tuple[int, float]] = {}
+        self._troubles = Troubles("Kafka")
+
+    def refused(self, topic: str, key: bytes, size: int) -> None:
+        self._refused[topic] = size, steady_seconds()
+        self._troubles.report(topic, f"the record {key[:200]!r} of {size} bytes is over the topic's max.message.bytes")
+
+    def record_bytes(self, topic: str) -> int | None:
+        """The size of a record that was refused lately. Later the topic is tried again, as its limit may be raised."""
+        size, when = self._refused.get(topic, (None, 0.0))
+        return size if steady_seconds() - when < _REFUSAL_HOLDS_SECONDS else None
 
 
 class RefusedError(Exception):
@@ -80,7 +93,7 @@ class Shipment:
     def drop_oversized(self, topic: str) -> int:
         """Leave out what is as large as a record that the topic refused. A transaction gets no second try."""
         before = len(self.rejected)
-        if limit := self._limits.record_bytes.get(topic):
+        if limit := self._limits.record_bytes(topic):
             for (to, _), messages in self._unsent.items():
                 if to == topic:
                     self.rejected += [_value(message) for message in messages if _size(message) >= limit]
@@ -121,7 +134,7 @@ class Shipment:
             if flight.count > 1:
                 self._limits.batch_bytes[topic] = max(size // 2, 512)
             else:
-                self._limits.record_bytes[topic] = size
+                self._limits.refused(topic, b"".join(messages[0][0][:2]), size)
                 self.rejected.append(_value(messages.pop(0)))
             return RefusedError(f"the topic {topic} refuses a batch as too large; see its max.message.bytes")
         return error

@@ -3,7 +3,7 @@
 A target's state is cut into pieces that fit any broker's default limit. Each is a record with the key
 `state/<piece>/<target>` and the value `<format version, 1 byte><number of pieces, 4 bytes><bytes>`. The pieces of a
 state are written in one transaction. A state brought in from a state directory has `adopted/` in place of `state/`,
-is written outside any transaction, and counts only while the target has no other.
+is written outside any transaction, and counts only if it is later than the target's own.
 """
 
 import struct
@@ -11,6 +11,7 @@ import struct
 from msgspec import Struct
 
 from pipeline.errors import CommitError
+from pipeline.state import last_time
 from sinks.kafka.sending import Message
 
 FORMAT_VERSION = 1
@@ -54,15 +55,18 @@ class States:
             del self._targets[target]
 
     def get(self, target: str) -> bytes | None:
+        own, adopted = self._joined(OWN, target), self._joined(ADOPTED, target)
+        return max(own, adopted, key=last_time) if own and adopted else own or adopted
+
+    def _joined(self, kind: str, target: str) -> bytes | None:
         values = self._targets.get(target, _Held()).values
-        for kind in (OWN, ADOPTED):
-            if len(first := values.get(_key(kind, 0, target), b"")) >= _HEADER.size:
-                version, count = _HEADER.unpack_from(first)
-                if version > FORMAT_VERSION:
-                    raise CommitError(f"its state has format {version}, from a newer clustertap; upgrade this one")
-                pieces = (values.get(_key(kind, n, target), b"") for n in range(min(count, len(values))))
-                return b"".join(piece[_HEADER.size :] for piece in pieces)
-        return None
+        if len(first := values.get(_key(kind, 0, target), b"")) < _HEADER.size:
+            return None
+        version, count = _HEADER.unpack_from(first)
+        if version > FORMAT_VERSION:
+            raise CommitError(f"its state has format {version}, from a newer clustertap; upgrade this one")
+        pieces = (values.get(_key(kind, n, target), b"") for n in range(min(count, len(values))))
+        return b"".join(piece[_HEADER.size :] for piece in pieces)
 
     def replacing(self, target: str, state: bytes) -> list[Message]:
         """The messages that store a new state and remove every other piece. An empty state removes the target."""

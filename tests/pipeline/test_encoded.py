@@ -1,5 +1,6 @@
 import json
 
+import anyio
 from aiokafka.partitioner import murmur2
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ METRIC = Metric("a.b.used_bytes", Kind.COUNTER, "Help.", "bytes")
 
 
 def messages(batch):
-    packed = [pack(records) for records in Encoder().encode(batch)]
+    packed = [pack(records) for records in anyio.run(Encoder().encode, batch)]
     return [(k1 + k2, v1 + v2 + tail, h) for blob in packed for (k1, k2, v1, v2, h), tail in unpack(blob, Records)]
 
 
@@ -28,8 +29,16 @@ def test_any_labels_give_the_same_record_whole_or_in_pieces(labels):
     assert (key.decode(), hashed) == (wire.series_key(METRIC.name, series.labels), key_hash(key))
     assert value.startswith(wire.sample_head(series))
     assert json.loads(value) == {
-        "name": METRIC.name, "labels": labels, "kind": "counter", "unit": "bytes",
-        "time": 2, "value": 5, "since": 1, "delta": 0, "rate": 0.0, "flags": ["wrap"],
+        "name": METRIC.name,
+        "labels": labels,
+        "kind": "counter",
+        "unit": "bytes",
+        "time": 2,
+        "value": 5,
+        "since": 1,
+        "delta": 0,
+        "rate": 0.0,
+        "flags": ["wrap"],
     }
 
 

@@ -3,6 +3,7 @@ import math
 import pytest
 
 from pipeline import Dips, Rebuilds, Saturates, SourceError, Window, Wraps
+from pipeline.clock import steady_seconds
 from pipeline.filters import Filter, Pattern
 from tests.support.desk import START, Desk, counter
 
@@ -157,6 +158,16 @@ def test_integers_stay_exact_up_to_int64():
 def test_whole_doubles_are_integers_and_a_divisor_gives_round_figures():
     assert repr(Desk().poll({"g": 8.0})[0]["value"]) == "8"
     assert Desk(counter(divisor=1000)).one(57)["value"] == 0.057
+    assert Desk(counter(divisor=1000)).one(133.510912)["value"] == 0.133510912
+
+
+def test_a_gauge_that_a_good_read_lacks_is_stale_at_once_and_a_counter_is_not():
+    desk = Desk()
+    desk.steady = steady_seconds()
+    desk.poll({"c": 1, "g": 1, "g2": 1})
+    series = desk.batches[0].series
+    desk.poll({"g2": 1})
+    assert [one.stale for one in series] == [False, True, False]
 
 
 def test_a_key_is_resolved_once_even_if_a_filter_drops_it():

@@ -1,4 +1,5 @@
 import os
+import shutil
 import sqlite3
 from contextlib import closing, contextmanager
 
@@ -22,7 +23,7 @@ def opened(path, cap=2**30):
 
 
 async def commit(store, batch, state=b"state", sinks="a", target="t"):
-    records = {name: list(Keeper().encoder.encode(batch)) for name in sinks}
+    records = {name: await Keeper().encoder.encode(batch) for name in sinks}
     await store.commit(Commit(target=target, local=False, based_on=None, state=state, records=records, patience=0))
 
 
@@ -68,6 +69,7 @@ async def test_at_the_cap_the_oldest_samples_go_but_no_event_and_nothing_in_flig
         await commit(store, samples(1, 100))
         with pytest.raises(SinkError):
             await queue.write_oldest(stalled)
+        queue.status.up = False
         await commit(store, event(2))
         for time in range(3, 40):
             await commit(store, samples(time, 100))
@@ -77,6 +79,31 @@ async def test_at_the_cap_the_oldest_samples_go_but_no_event_and_nothing_in_flig
     assert (first, kept[1:], sink.times(HAPPENED.name)) == (1, list(range(second, 40)), [2])
     assert queue.status.dropped == {"full": 100 * (second - 3)} != {"full": 0}
     assert caplog.text.count("max_disk") == 1
+
+
+async def test_a_small_cap_drops_nothing_while_the_sink_keeps_up(tmp_path):
+    with opened(tmp_path, cap=100) as store:
+        for time in (1, 2):
+            await commit(store, samples(time))
+        assert (await drained(store)).times() == [1, 2]
+
+
+async def test_baselines_are_given_up_if_the_file_has_lost_commits(tmp_path, caplog):
+    """SQLite takes damage in its log for the end of the log, and says nothing."""
+    with opened(tmp_path / "live") as store:
+        for time in range(20):
+            await commit(store, samples(time))
+        crashed = shutil.copytree(tmp_path / "live", tmp_path / "crashed")
+    log = bytearray((crashed / "journal.db-wal").read_bytes())
+    log[len(log) // 2] ^= 1
+    (crashed / "journal.db-wal").write_bytes(log)
+    with opened(crashed) as store:
+        assert await store.load("t") is None
+        assert 0 < len((await drained(store)).times()) < 20
+        await commit(store, samples(99))
+    assert "has lost its last" in caplog.text
+    with opened(crashed) as store:
+        assert await store.load("t") == b"state"
 
 
 async def test_space_comes_back_once_the_backlog_is_out(tmp_path):

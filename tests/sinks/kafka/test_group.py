@@ -5,11 +5,14 @@ import gc
 import os
 from contextlib import asynccontextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import anyio
 import pytest
 from aiokafka.errors import KafkaError
 
+from pipeline import state
+from pipeline.clock import steady_seconds
 from pipeline.config import GroupConfig
 from pipeline.convert import to_settings
 from pipeline.durable import Commit
@@ -17,6 +20,7 @@ from pipeline.encoded import Encoder
 from pipeline.errors import CommitError, ConfigError
 from sinks.kafka import PLUGIN, stored
 from tests.support.batches import event, samples
+from tests.support.desk import Desk
 from tests.support.waiting import async_wait_until
 
 pytestmark = pytest.mark.anyio
@@ -49,7 +53,7 @@ async def member(kafka, topic):
 
 
 async def commit(group, based_on, state, batch):
-    records = {"s": list(Encoder().encode(batch))}
+    records = {"s": await Encoder().encode(batch)}
     made = Commit(target="t", local=False, based_on=based_on, state=state, records=records, patience=0)
     await group.commit(made)
     return made
@@ -110,6 +114,37 @@ async def test_a_record_that_is_too_large_costs_one_commit_and_then_only_itself(
         assert await recovered(group) is None
         assert (await commit(group, None, b"1", batch)).rejected == {"s": 1}
     assert [record["time"] for record in kafka.read_json(topic)] == [2]
+
+
+async def test_a_limit_that_was_raised_is_tried_again(kafka, topic):
+    async with member(kafka, topic) as group:
+        limits = group._common.limits
+        limits.refused(f"{topic}.events", b"key", 10)
+        assert (await commit(group, None, b"1", event(1))).rejected == {"s": 1}
+        with patch("sinks.kafka.sending.steady_seconds", return_value=steady_seconds() + 61):
+            assert (await commit(group, b"1", b"2", event(2))).rejected == {"s": 0}
+    assert [record["time"] for record in kafka.read_json(f"{topic}.events")] == [2]
+
+
+async def test_a_topic_that_is_deleted_is_created_again(kafka, topic):
+    async with member(kafka, topic) as group:
+        await commit(group, None, b"1", event(1))
+        kafka.admin(lambda admin: admin.delete_topics([f"{topic}.events"]))
+        await async_wait_until(lambda: not group.status.joined, what="the member to notice")
+        assert f"{topic}.events" in group.status.error
+        await async_wait_until(lambda: f"{topic}.events" in kafka.topics(), what="the topic", interval=0.5)
+
+
+@pytest.mark.parametrize(("own", "adopted", "winner"), [(1, 2, stored.ADOPTED), (2, 1, stored.OWN)])
+async def test_of_an_own_and_an_adopted_state_the_later_counts(own, adopted, winner):
+    states, made = stored.States(), {}
+    for kind, after in ((stored.OWN, own), (stored.ADOPTED, adopted)):
+        desk = Desk()
+        desk.one(1, after=after)
+        made[kind] = state.join(list(state.save(desk.baselines, None)))
+        for message in stored.messages(kind, "t", made[kind]):
+            states.apply(message, 0)
+    assert states.get("t") == made[winner]
 
 
 async def test_a_state_from_a_newer_release_is_not_overwritten():

@@ -1,0 +1,18 @@
+"""Long work on the event loop takes a break every few milliseconds, so that other targets are polled on time."""
+
+from time import perf_counter
+
+import anyio
+
+_STRETCH_SECONDS = 0.005
+
+
+class Breaks:
+    def __init__(self) -> None:
+        self._due = perf_counter() + _STRETCH_SECONDS
+
+    async def take_if_due(self) -> None:
+        """Small jobs never pay for a turn of the loop."""
+        if perf_counter() > self._due:
+            await anyio.lowlevel.checkpoint()
+            self._due = perf_counter() + _STRETCH_SECONDS
