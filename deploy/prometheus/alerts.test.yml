@@ -4,6 +4,23 @@ evaluation_interval: 1m
 tests:
   - interval: 1m
     input_series:
+      - {series: 'rdma_device_up{host="h", device="gone"}', values: 1x4 0x14 stale}
+      - {series: 'rdma_device_up{host="h", device="hung"}', values: 1x4 0x20}
+      - {series: 'rdma_device_up{host="h", device="healthy"}', values: 1x25}
+      - {series: 'rdma_device_up{host="h", device="reloaded"}', values: 1x9 0 1x14}
+      - {series: 'rdma_device_up{host="h", device="renamed"}', values: 1x4 stale}
+    alert_rule_test:
+      - {alertname: RdmaDeviceDown, eval_time: 6m, exp_alerts: []}
+      - alertname: RdmaDeviceDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: h, device: gone}
+            exp_annotations: {summary: gone on h is gone or hung. The log and /status say which.}
+          - exp_labels: {severity: critical, host: h, device: hung}
+            exp_annotations: {summary: hung on h is gone or hung. The log and /status say which.}
+
+  - interval: 1m
+    input_series:
       - {series: 'rdma_port_state{host="h", device="cut", port="1"}', values: 4x4 1x20}
       - {series: 'rdma_port_state{host="h", device="healthy", port="1"}', values: 4x25}
       - {series: 'rdma_port_state{host="h", device="no_cable", port="1"}', values: 1x25}

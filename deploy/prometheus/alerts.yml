@@ -3,6 +3,14 @@ groups:
   - name: clustertap-rdma
     interval: 1m
     rules:
+      # A device that has gone reads 0 for 15 minutes, so `for` has to stay well below that.
+      - alert: RdmaDeviceDown
+        expr: max by (host, device) (rdma_device_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.device }} on {{ $labels.host }} is gone or hung. The log and /status say which."
+
       # State 4 is active. A port with no cable was never so, and stays quiet.
       - alert: RdmaLinkDown
         expr: |

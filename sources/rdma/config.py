@@ -1,9 +1,12 @@
 """The table `[[sources.rdma]]`."""
 
+import re
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from pipeline import ConfigError, SourceConfig
+
+_NOT_IN_A_NAME = re.compile(r"[\s,;|/](?![^\[]*\])")  # except within brackets, as in `mlx5_[0,1]`
 
 
 class RdmaConfig(SourceConfig, frozen=True, kw_only=True):
@@ -13,6 +16,9 @@ class RdmaConfig(SourceConfig, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.sysfs.parts[-2:] == ("class", "infiniband"):
             raise ConfigError("sysfs", f"this is the root of sysfs, so write {self.sysfs.parents[1]}")
+        for pattern in filter(_NOT_IN_A_NAME.search, self.exclude_devices):
+            cure = 'write a list of names or shell patterns, such as ["mlx5_0", "mlx4_*"]'
+            raise ConfigError("exclude_devices", f"{pattern!r} is not the name of one device; {cure}")
 
     def excludes(self, device: str) -> bool:
         return any(fnmatchcase(device, pattern) for pattern in self.exclude_devices)

@@ -19,8 +19,9 @@ def list_devices(config: RdmaConfig) -> list[tuple[str, str, int]]:
             devices, _ = _list(directory, config)
     except OSError as error:
         raise SourceError(f"cannot list {directory}: {describe(error)}") from None
-    if not devices and not os.path.isdir(config.sysfs):
-        raise SourceError(f"{config.sysfs} is not a directory; set sysfs to where sysfs is mounted")
+    if not devices and not os.path.isdir(f"{config.sysfs}/class"):
+        fault = "is no sysfs, as it has no class directory" if os.path.isdir(config.sysfs) else "is not a directory"
+        raise SourceError(f"{config.sysfs} {fault}; set sysfs to where sysfs is mounted")
     return devices
 
 

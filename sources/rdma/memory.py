@@ -27,6 +27,7 @@ class DeviceMemory(Struct, frozen=True, omit_defaults=True):
     inherited: bool = False  # it was counted before this epoch, under this name or another
     ports: dict[str, PortMemory] = {}
     gone_since: Moment | None = None
+    former_name: str = ""  # from a rename until the next good read, whose growth belongs to that name
 
 
 class Memory(Struct, frozen=True):

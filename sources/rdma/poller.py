@@ -28,6 +28,10 @@ _NO_COUNTERS = (
     "or mount the host's /sys elsewhere and set sysfs to it. Otherwise the driver has none"
 )
 _LATE = "not read in time, so it is left out until its read ends; if that lasts, raise timeout or use exclude_devices"
+_GONE = (
+    f"gone from sysfs, which is reported for {presence.MISSING_FOR_SECONDS // 60} minutes or until it returns. "
+    "If it comes and goes on purpose, use exclude_devices"
+)
 
 
 class Host(Target[Memory]):
@@ -53,17 +57,18 @@ class Host(Target[Memory]):
         inodes = {name: device.inode for name, device in self._devices.items()}
         present = presence.compare(wanted, inodes, self._boot, now)
 
-        up = {name: int(name in snapshots and bool(snapshots[name].ports)) for name in inodes}
+        up = {name: int(name in snapshots and bool(snapshots[name].ports)) for name in (*inodes, *present.missing)}
         parts = [Part(values=up, moment=now, gone=lambda _: True)]
         events = [self._event(change, now) for change in present.changes] if memory else []
         devices = present.devices
         for name, snapshot in snapshots.items():
             # The old name's series get the growth up to the very read with which the new name's begin.
-            if (former := present.former_names.get(name)) and former not in inodes:
+            if (former := devices[name].former_name) in devices and snapshot.ports:
                 self._follow(former, devices[former], snapshot, parts, [])
+                devices[name] = replace(devices[name], former_name="")
             devices[name] = self._follow(name, devices[name], snapshot, parts, events)
         ended = [f"{name}/{port}" for name in before.keys() - devices.keys() for port in before[name].ports]
-        problems = self._problems(snapshots)
+        problems = self._problems(snapshots) | dict.fromkeys(present.missing, _GONE)
         return Reading(parts=parts, events=events, memory=Memory(devices), ended=ended, problems=problems)
 
     def resolve(self, part: str, key: str) -> tuple[Metric, Mapping[str, str]]:

@@ -6,8 +6,8 @@ from sources.scoot.target import ScootConfig, ScootTarget
 from sources.snapshot import TARGET_LABELS
 
 
-def _build(config: ScootConfig, _context: Context) -> Source:
-    return Source([ScootTarget(config, url) for url in config.base_urls()])
+def _build(config: ScootConfig, context: Context) -> Source:
+    return Source([ScootTarget(config, url, context.interval) for url in config.base_urls()])
 
 
 PLUGIN = SourcePlugin(config=ScootConfig, build=_build, metrics=METRICS, labels=TARGET_LABELS)

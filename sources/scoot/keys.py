@@ -8,6 +8,7 @@ from sources.keytable import QUANTILES
 from sources.scoot.catalog import STATS
 from sources.snapshot import Snapshot, amount
 
+_SERVERS = ("scheduler/", "workerserver/", "apiserver/")
 _SUMMARIES = ("avg", "sum", *QUANTILES)
 _UPTIMES = ("schedUptimeGauge_ms", "workerUptimeGauge_ms", "bundlestoreUptimeGauge_ms")
 # A worker's uptime begins when it is ready. One of these two holds the time before that, and the other is 0 or absent.
@@ -24,6 +25,11 @@ def resolve_key(key: str) -> tuple[Metric, Mapping[str, str]]:
         return uncatalogued("scoot", key)
     labels = {name: text.replace("_SLASH_", "/") for name, text in row.labels.items()}
     return row.metric, {"server": server, "scope": scope, **labels}
+
+
+def is_from_scoot(values: Snapshot) -> bool:
+    """A build of Scoot can give its server another name, and is then known by its stats."""
+    return any(key.startswith(_SERVERS) or ("/" in key and key.rpartition("/")[2] in STATS.exact) for key in values)
 
 
 def counter_keys(values: Snapshot) -> frozenset[str]:

@@ -12,11 +12,14 @@ import httpx
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pipeline import ConfigError, Duration, Metric, Moment, Part, Reading, Window
+from pipeline import ConfigError, Duration, Metric, Moment, Part, Reading, SourceError, Window
 from sources.http import HttpConfig
 from sources.scoot.catalog import SNAPSHOT_SECONDS
-from sources.scoot.keys import age_of, counter_keys, drop_unmeasured, resolve_key
-from sources.snapshot import SnapshotTarget, decode_snapshot, restarted
+from sources.scoot.keys import age_of, counter_keys, drop_unmeasured, is_from_scoot, resolve_key
+from sources.snapshot import Snapshot, SnapshotTarget, decode_snapshot, restarted
+
+_FROZEN_AFTER_PERIODS = 3
+_FROZEN = "it has stopped taking snapshots, so its series are stale; if it only takes fewer, raise snapshot_interval"
 
 
 class ScootConfig(HttpConfig, frozen=True, kw_only=True):
@@ -42,14 +45,16 @@ class Memory(Struct, frozen=True, kw_only=True):
     clock: float  # follows the age, but goes on where that is missing or stuck
     epoch: int
     counters: frozenset[str]  # all that this life has shown; a counter appears at its first use
+    repeated_for: float = 0.0  # seconds in which polls have watched it stay the same
 
 
 class ScootTarget(SnapshotTarget[Memory]):
     memory_type = Memory
 
-    def __init__(self, config: ScootConfig, base_url: httpx.URL) -> None:
+    def __init__(self, config: ScootConfig, base_url: httpx.URL, interval: float) -> None:
         super().__init__("scoot", config, base_url.join("admin/metrics.json"))
         self._period = float(config.snapshot_interval)
+        self._interval = interval
         self._max_series = config.max_series
 
     async def poll(self, memory: Memory | None) -> Reading[Memory]:
@@ -57,10 +62,9 @@ class ScootTarget(SnapshotTarget[Memory]):
         now = Moment.now()
         digest = hashlib.blake2b(body, digest_size=8).digest()
         if memory and digest == memory.digest:
-            repeat = Part(values={}, moment=now, epoch=str(memory.epoch), clock=memory.clock)
-            return Reading(parts=[repeat], memory=replace(memory, last_seen=now))
+            return self._repeat(memory, now)
 
-        values = await decode_snapshot(body, self.origin, self._max_series)
+        values = await self._decode(body)
         age = age_of(values) if values else 0.0  # a server answers `{}` until its first snapshot
         counters = counter_keys(values)
         drop_unmeasured(values)
@@ -88,10 +92,24 @@ class ScootTarget(SnapshotTarget[Memory]):
         return metric, labels
 
     async def probe(self) -> str:
-        values = await decode_snapshot(await self.download(), self.origin, self._max_series)
+        values = await self._decode(await self.download())
         if not values:
             return "started less than a minute ago, so it has no snapshot yet"
         return f"{len(values)} values"
+
+    async def _decode(self, body: bytearray) -> Snapshot:
+        values = await decode_snapshot(body, self.origin, self._max_series)
+        if values and not is_from_scoot(values):
+            raise SourceError(f"{self.origin}: the reply has no key of a Scoot server; check urls")
+        return values
+
+    def _repeat(self, before: Memory, now: Moment) -> Reading[Memory]:
+        """A repeat keeps the series fresh, until it has lasted too long. Time that no poll watched does not count."""
+        watched = min(now.seconds_since(before.last_seen), self._interval) if now.shares_clock(before.last_seen) else 0
+        memory = replace(before, last_seen=now, repeated_for=before.repeated_for + watched)
+        if memory.repeated_for >= _FROZEN_AFTER_PERIODS * self._period:
+            return Reading(memory=memory, problems={"snapshot": _FROZEN})
+        return Reading(parts=[Part(values={}, moment=now, epoch=str(memory.epoch), clock=memory.clock)], memory=memory)
 
     def _restarted(self, before: Memory, age: float | None, now: Moment) -> bool | None:
         if age is None or before.age is None:

@@ -19,7 +19,7 @@ _PORT: Table = {
     "RxWords": counter("receive_engine_bytes", "Data through the receive engine.").read_as(scale=WORD),
     "TxPkt": counter("transmit_engine_packets", "Packets through the send engine."),
     "RxPkt": counter("receive_engine_packets", "Packets through the receive engine."),
-    "SwLinkUp,32": counter("link_raised", "Times the link came up."),
+    "SwLinkUp,32": counter("link_up_events", "Times the link came up."),
     "SwLinkDown,32": shared.LINK_DOWNED,
     "XmitDscd,32": shared.TRANSMIT_DISCARDS,
     "RcResend": shared.RETRANSMITTED_PACKETS,

@@ -31,7 +31,7 @@ _BY_VERSION: Table = {
 
 _PORT: Table = {
     **{f"ip4{name}+ip6{name}": row for name, row in _SUMMED.items()},
-    **{f"ip{version}{name}": row.where(version=version) for name, row in _BY_VERSION.items() for version in "46"},
+    **{f"ip{version}{name}": row.where(ip_version=version) for name, row in _BY_VERSION.items() for version in "46"},
     "iwOutRdmaWrites": shared.TRANSMIT_WRITE_REQUESTS,
     "iwOutRdmaReads": shared.TRANSMIT_READ_REQUESTS,
     "iwOutRdmaSends": shared.TRANSMIT_SEND_REQUESTS,

@@ -38,7 +38,12 @@ INFO = measure(
     *("interface", "link_layer"),
 ).metric
 
-UP = Metric("rdma.device.up", Kind.GAUGE, "1 if the device was read in time, 0 if not.", labels=("device",))
+UP = Metric(
+    "rdma.device.up",
+    Kind.GAUGE,
+    "1 if the device was read in time; 0 if not, and for 15 minutes after it has gone.",
+    labels=("device",),
+)
 
 STATE_CHANGED = EventType(
     "rdma.port.state_changed",

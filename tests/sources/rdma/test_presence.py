@@ -4,6 +4,7 @@ import pytest
 
 from pipeline import ConfigError, SourceError
 from sources.rdma import poller, presence
+from sources.rdma.device import Snapshot
 from tests.sources.rdma.trees import LAP, add_device, event_names, find, growth, port
 from tests.support.tap import Tap
 
@@ -43,6 +44,41 @@ async def test_a_wrong_root_names_the_setting(tmp_path):
         Tap("rdma", {"sysfs": "/host/sys/class/infiniband"})
 
 
+async def test_a_directory_that_is_no_sysfs_fails_polls_and_probes(tmp_path):
+    async with Tap("rdma", {"sysfs": str(tmp_path)}) as tap:
+        await tap.poll()
+        with pytest.raises(SourceError, match=r"is no sysfs.*; set sysfs to") as caught:
+            await probe(tap)
+    assert list(tap.problems.values()) == [str(caught.value)]
+
+
+@pytest.mark.parametrize("text", ["mlx5_0,mlx4_0", "mlx5_0 mlx4_0", "mlx5_{0,1}", "a[01],b[01]", "a|b", "mlx5_0/1"])
+def test_an_exclusion_that_could_match_nothing_is_refused(text):
+    for value in (text, ["rxe0", text]):
+        with pytest.raises(ConfigError, match=r"exclude_devices: .* write a list"):
+            Tap("rdma", {"exclude_devices": value})
+
+
+def test_a_comma_within_brackets_is_a_pattern():
+    assert Tap("rdma", {"exclude_devices": "mlx5_[0,1]"}).entry.config.excludes("mlx5_1")
+
+
+async def test_a_device_that_went_is_down_and_reported_for_a_while(tmp_path, tap, monkeypatch):
+    device = add_device(tmp_path, sent(1))
+    await tap.poll()
+    device.remove()
+    for _ in range(2):
+        assert find(await tap.poll(), "device.up")["value"] == 0
+        assert tap.problems["mlx5_0"].startswith("gone from sysfs, which is reported for 15 minutes")
+        await tap.restart()
+    device.add(sent(1))
+    assert (find(await tap.poll(), "device.up")["value"], tap.problems) == (1, {})
+    device.remove()
+    await tap.poll()
+    monkeypatch.setattr(presence, "MISSING_FOR_SECONDS", 0)
+    assert (await tap.poll(), tap.problems) == ([], {})
+
+
 async def test_a_container_without_counters_is_told_the_cure(tmp_path, tap):
     add_device(tmp_path, port())
     assert find(await tap.poll(), "port.state")["value"] == 4
@@ -60,7 +96,7 @@ async def test_a_reload_tiles_and_is_a_reset_whether_the_value_is_higher_or_near
     before = await tap.poll()
     device.remove()
     if seen_gone:
-        assert await tap.poll() == []
+        assert [record["name"] for record in await tap.poll()] == ["rdma.device.up"]
     if restart:
         await tap.restart()
     device.add(port(counters={"port_xmit_packets": 25}, hw={"out_of_buffer": 2}))
@@ -107,9 +143,47 @@ async def test_renames_lose_nothing_and_count_nothing_twice(tmp_path, tap):
         rename(device, name)
         device.write(sent(1000 + 10 * step))
         records += await tap.poll()
+        assert tap.problems == {}
     assert sum(record.get("delta", 0) for record in records) == 40
     assert event_names(tap) == [("renamed", "ibp1s0"), ("renamed", "mlx5_0")]
     assert tap.events[0]["attributes"] == {"previous_name": "mlx5_0"}
+
+
+async def poll_unread(tap, monkeypatch, snapshots=()):
+    """A poll that lists the devices, but reads none in time."""
+
+    async def sweep(*_):
+        return dict(snapshots)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(poller, "sweep", sweep)
+        await tap.poll()
+
+
+@pytest.mark.parametrize("names", [["b"], ["b", "b", "b"], ["b", "c"]])
+@pytest.mark.parametrize("empty", [False, True], ids=["late", "no port read"])
+async def test_growth_before_a_rename_waits_for_the_next_good_read(tmp_path, tap, monkeypatch, names, empty):
+    monkeypatch.setattr(presence, "FORGET_AFTER_SECONDS", 1e-6)
+    device = add_device(tmp_path, sent(1000), "a")
+    await tap.poll()
+    for name in names:
+        rename(device, name)
+        await poll_unread(tap, monkeypatch, {name: Snapshot()} if empty else {})
+        await tap.restart()
+    device.write(sent(1030))
+    records = await tap.poll()
+    assert [growth(records, PACKETS, device=name) for name in ("a", names[-1])] == [(30, []), (None, [])]
+    device.write(sent(1034))
+    assert growth(await tap.poll(), PACKETS) == (4, [])
+
+
+async def test_a_former_name_that_was_taken_meanwhile_gets_nothing(tmp_path, tap, monkeypatch):
+    device = add_device(tmp_path, sent(1000), "a")
+    await tap.poll()
+    rename(device, "b")
+    await poll_unread(tap, monkeypatch)
+    add_device(tmp_path, sent(7), "a", pci_address="0000:18:00.0")
+    assert growth(await tap.poll(), PACKETS, device="a") == (7, ["reset"])
 
 
 async def test_devices_that_swap_names_give_no_spike(tmp_path, tap):

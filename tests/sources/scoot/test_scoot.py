@@ -2,7 +2,9 @@ import json
 import re
 
 import pytest
+from msgspec.structs import replace
 
+from pipeline import Moment, SourceError
 from sources.keytable import QUANTILES
 from sources.scoot.catalog import METRICS
 from tests.sources.stub import growth_of, pick
@@ -62,7 +64,7 @@ CAPTURED = {
         ("worker.idle_seconds", {"quantile": "0.5"}, 5.011654205, None),
     ],
     "apiserver": [
-        ("cache_group.peer_discoveries", {"scope": "bundlestoreCache"}, 119, 60),
+        ("groupcache.peer_discoveries", {"scope": "bundlestoreCache"}, 119, 60),
         ("bundlestore.uptime_seconds", {"scope": "bundlestoreCache"}, 119.5, None),
         ("bundlestore.uptime_seconds", {"scope": "bundlestoreServer"}, 119.5, None),
         ("bundlestore.recently_started", {"scope": "bundlestoreCache"}, 0, None),
@@ -174,3 +176,54 @@ async def test_text_in_keys_becomes_labels(see):
     assert pick(records, "scoot.scheduler.running_tasks")["value"] == 7
     assert pick(records, "scoot.requestor.running_tasks")["labels"]["requestor"] == "team/a b.count"
     assert pick(records, "scoot.worker.directory_growth_bytes", directory="/tmp")["value"] == -3072
+
+
+@pytest.mark.parametrize("minutes_later", [1, 10], ids=["uptime stood", "uptime went on"])
+async def test_a_frozen_server_is_reported_goes_stale_and_loses_nothing(stub, clock, minutes_later):
+    async with Tap("scoot", {"urls": [stub.url]}, interval="50s") as tap:
+        stub.reply = scheduler(5, jobs=10)
+        first = pick(await tap.poll(), JOBS)
+        series = tap.batches[0].series[0]
+        reported, stale = [], []
+        for _ in range(11):
+            clock.skip(50)
+            assert await tap.poll() == []
+            reported.append("stopped taking snapshots" in tap.problems.get("snapshot", ""))
+            stale.append(series.seen.stale_at < Moment.now().steady)
+        assert (reported, stale) == ([False] * 3 + [True] * 8, [False] * 6 + [True] * 5)
+        await tap.restart()
+        clock.skip(50)
+        stub.reply = scheduler(5 + minutes_later, jobs=70)
+        record = pick(await tap.poll(), JOBS)
+        assert (growth_of(record), record["since"], tap.problems) == ((60,), first["time"], {})
+
+
+async def test_time_with_no_poll_is_no_freeze(see):
+    """This server restarted meanwhile, and is in its first minute again."""
+    await see({})
+    assert await see({}, after=3600) == []
+
+
+async def test_the_clock_of_another_host_is_no_freeze(stub):
+    async with Tap("scoot", {"urls": [stub.url]}, interval="5m") as tap:
+        stub.reply = scheduler(5)
+        await tap.poll()
+        ((name, memory),) = tap.memories.items()
+        behind = Moment(memory.last_seen.wall - 3_600_000, 0, "another host")
+        tap.memories[name] = replace(memory, first_seen=behind, last_seen=behind)
+        assert (await tap.poll(), tap.problems) == ([], {})
+
+
+@pytest.mark.parametrize("reply", [{"status": "ok"}, {"memory": 5}, {"master/uptime_secs": 9.5, "master/elected": 1}])
+async def test_the_reply_of_another_program_is_refused(stub, reply):
+    stub.reply = reply
+    async with Tap("scoot", {"urls": [stub.url]}) as tap:
+        with pytest.raises(SourceError, match="no key of a Scoot server; check urls") as caught:
+            await tap.source.targets[0].probe()
+        for _ in range(2):
+            assert (await tap.poll(), list(tap.problems.values())) == ([], [str(caught.value)])
+
+
+@pytest.mark.parametrize("key", ["scheduler/novelGauge", "own_build/availableNodes"])
+async def test_a_known_server_or_a_known_stat_is_enough(see, key):
+    assert len(await see({key: 1})) == 1
