@@ -1,7 +1,7 @@
-"""21,000 polls, 7,000 of each of three sources, under churn of applications, frameworks, agents and devices, with `state_dir`.
+"""21,000 polls with `state_dir`, 7,000 of each source, under churn of applications, frameworks, agents and devices.
 
-Each is polled ten times a second. What the program keeps for an hour or a day after its end it keeps here for 20 s, or the
-run would end before anything was let go.
+Each source is polled ten times a second. What the program keeps for an hour or a day after its end it keeps here for
+20 s, or the run would end before anything was let go.
 """
 
 import itertools
