@@ -5,14 +5,15 @@ import os
 import re
 import tomllib
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
 from pipeline import plugins
-from pipeline.convert import suggestion, to_settings
+from pipeline.convert import key_names, nested_paths, suggestion, to_settings
 from pipeline.errors import ConfigError
 from pipeline.settings import Address, Duration, Settings
 from pipeline.sink import BrokerPlugin, SinkConfig, SinkPlugin
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from pipeline.durable import Group
 
 MIN_INTERVAL = Duration(0.05)
-_OWN_LABELS = ("host", "source", "target", "sink", "group", "reason", "version", "raw")
+_OWN_LABELS = ("host", "cluster", "instance", "source", "target", "sink", "group", "reason", "version", "raw")
 
 
 class AdminConfig(Settings, frozen=True, kw_only=True):
@@ -64,6 +65,9 @@ class TopLevel(Settings, frozen=True, kw_only=True):
         _check_interval(self.interval)
         if not self.hostname:
             raise ConfigError("hostname", "is empty; leave the key out to use the system's")
+
+
+_OWN_TABLES: dict[str, type[Settings]] = {"log": LogConfig, "admin": AdminConfig, "group": GroupConfig}
 
 
 class SourceEntry(Struct, frozen=True):
@@ -156,12 +160,14 @@ def _toml_hint(message: str, text: str) -> str:
 
 
 def parse(document: Mapping[str, Any], directory: Path) -> Config:
-    for key, cls in {"log": LogConfig, "admin": AdminConfig, "group": GroupConfig}.items():
+    _refuse_misplaced_keys(TopLevel, document)
+    for key, cls in _OWN_TABLES.items():
         with _within(key):
-            _refuse_top_level_keys(cls, document.get(key))
+            _refuse_misplaced_keys(cls, document.get(key))
     top = to_settings(TopLevel, document, directory)
     _check_labels(top.labels, _OWN_LABELS, "clustertap itself")
     config = Config(top, _sources(top, directory), _sinks(top, directory))
+    _check_listeners(config)
     config.build_group()
     return config
 
@@ -211,15 +217,32 @@ def _sources(top: TopLevel, directory: Path) -> tuple[SourceEntry, ...]:
 
 
 def _to_table(cls: Any, table: object, directory: Path) -> Any:
-    _refuse_top_level_keys(cls, table)
+    _refuse_misplaced_keys(cls, table)
     return to_settings(cls, table, directory)
 
 
-def _refuse_top_level_keys(cls: Any, table: object) -> None:
-    """In TOML, a key that is added at the end of a file lands in the last table."""
+def _refuse_misplaced_keys(cls: type[Settings], table: object) -> None:
+    """In TOML, a key lands in the last table above it, also when its own table's name is left out."""
+    known = key_names(cls)
     for key in table if isinstance(table, Mapping) else ():
-        if key in TopLevel.__struct_fields__ and key not in cls.__struct_fields__:
+        if key in known:
+            continue
+        if key in TopLevel.__struct_fields__:
             raise ConfigError(key, "is a top-level key; move it above the first [table]")
+        if cls is not TopLevel and (paths := nested_paths(cls, key)):
+            raise ConfigError(key, f"is in the wrong table; write {' or '.join(paths)}")
+        if homes := [name for name, other in _all_tables() if key in key_names(other)]:
+            cure = f"move it below {' or '.join(homes)}; or here, {suggestion(key, known)}"
+            raise ConfigError(key, f"is in the wrong table; {cure}")
+
+
+def _all_tables() -> Iterator[tuple[str, type[Settings]]]:
+    """It imports every plugin, so it is only for explaining an error."""
+    yield from ((f"[{name}]", cls) for name, cls in _OWN_TABLES.items())
+    for group in ("sources", "sinks"):
+        for kind in plugins.names(group):
+            with suppress(ImportError):
+                yield f"[[{group}.{kind}]]", plugins.load(group, kind).config
 
 
 def _context(top: TopLevel, config: SourceConfig) -> Context:
@@ -240,6 +263,17 @@ def _sinks(top: TopLevel, directory: Path) -> tuple[SinkEntry, ...]:
             if entries.setdefault(entry.name, entry) is not entry:
                 raise ConfigError("name", f'another sink is called "{entry.name}" too; give this one a name')
     return tuple(entries.values())
+
+
+def _check_listeners(config: Config) -> None:
+    """Whatever has the key `listen` serves on it."""
+    tables = {"[admin]": config.top.admin} | {f"the sink {entry.name}": entry.config for entry in config.sinks}
+    listeners = [
+        (name, at) for name, table in tables.items() if isinstance(at := getattr(table, "listen", None), Address)
+    ]
+    for (first, one), (second, other) in combinations(listeners, 2):
+        if one.overlaps(other):
+            raise ConfigError("", f"{first} and {second} both listen on port {one.port}; change listen in one of them")
 
 
 def _check_interval(interval: Duration) -> None:

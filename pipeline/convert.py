@@ -72,6 +72,20 @@ def field_types(cls: type[Settings]) -> dict[str, Any]:
     return result
 
 
+def key_names(cls: type[Settings]) -> list[str]:
+    kinds = field_types(cls)
+    return [*kinds, *(f"{name}_file" for name, kind in kinds.items() if kind is Secret)]
+
+
+def nested_paths(cls: type[Settings], key: str) -> list[str]:
+    """Where the tables within this one have the key, such as `tls.ca_file`."""
+    return [f"{name}.{key}" for name, kind in field_types(cls).items() if _is_table(kind) and key in key_names(kind)]
+
+
+def _is_table(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Settings)
+
+
 def to_settings(cls: type[SettingsT], table: object, directory: Path) -> SettingsT:
     """Relative paths start at `directory`."""
     if not isinstance(table, Mapping):
@@ -91,7 +105,7 @@ def to_settings(cls: type[SettingsT], table: object, directory: Path) -> Setting
             elif key in kinds:
                 values[key] = _to_value(kinds[key], value, directory)
             else:
-                raise ConfigError("", f"unknown key; {suggestion(key, [*kinds, *secret_files])}")
+                raise ConfigError("", f"unknown key; {suggestion(key, key_names(cls))}")
         except ConfigError as error:
             raise error.under(key) from None
     for field in msgspec.structs.fields(cls):
@@ -107,7 +121,7 @@ def _to_value(kind: Any, written: object, directory: Path) -> Any:
         return tuple(_to_value(arguments[0], item, directory) for item in items)
     if origin is dict and isinstance(written, Mapping):
         return {key: _to_entry(key, arguments[1], item, directory) for key, item in written.items()}
-    if isinstance(kind, type) and issubclass(kind, Settings):
+    if _is_table(kind):
         return to_settings(kind, written, directory)
     if kind is Any:
         return written

@@ -34,6 +34,11 @@ class Pattern(str):
         ]
         return pattern
 
+    @property
+    def labels(self) -> list[str]:
+        """The names of those that it tests."""
+        return [label for label, _, _ in self._conditions]
+
     def matches_name(self, name: str) -> bool:
         return self._name.fullmatch(name) is not None
 

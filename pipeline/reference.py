@@ -1,20 +1,23 @@
 """The catalog of every installed source, one entry per name, as `clustertap metrics` and the docs show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from msgspec import Struct
 
 from pipeline import plugins, selfmetrics
 from pipeline.catalog import Attribute, Dips, EventType, Fall, Metric, Rebuilds, Saturates, Window, Wraps
+from pipeline.source import SourcePlugin
 
 _PREFACE = """# Metrics and events
 
 Made by `clustertap metrics --format markdown`. To find a metric that you know from another collector, search
 for the system's own name for it, here or with `clustertap metrics WORD`. Prometheus gets `_` for `.`, and
 `_total` on counters. A label that would be empty is left out of a series. A metric marked `detail` has a
-series for each short-lived thing, and goes only to sinks with `detail = true`."""
+series for each short-lived thing, and goes only to sinks with `detail = true`. The Prometheus sink adds one
+metric of its own, [`clustertap_series_saturated`](sinks/prometheus.md#names-and-values)."""
 
 
 class Entry(Struct, omit_defaults=True):
@@ -27,20 +30,34 @@ class Entry(Struct, omit_defaults=True):
     notes: list[str] = []
     attributes: dict[str, Attribute] = {}
 
+    def other_names(self) -> list[str]:
+        """What it may be known as: the system's own names, and that of Prometheus with and without its suffix."""
+        flat = self.name.replace(".", "_")
+        return [*self.raw, flat, *([f"{flat}_total"] if self.kind == "counter" else [])]
+
 
 def event_types() -> list[EventType]:
     return [event for name in plugins.names("sources") for event in plugins.load("sources", name).events]
 
 
 def entries() -> list[Entry]:
+    return entries_of(plugins.load("sources", name) for name in plugins.names("sources"))
+
+
+def entries_of(sources: Iterable[SourcePlugin[Any]]) -> list[Entry]:
+    """Those of these sources, and the self metrics."""
     found = list(_metric_entries(selfmetrics.METRICS, ("host",)))
-    for name in plugins.names("sources"):
-        plugin = plugins.load("sources", name)
-        found += _metric_entries(plugin.metrics, plugin.labels)
-        for event in plugin.events:
-            labels = sorted({*plugin.labels, *event.labels})
-            found.append(Entry(event.name, "event", labels, event.help, attributes=dict(event.attributes)))
+    for plugin in sources:
+        found += source_entries(plugin)
     return sorted(found, key=attrgetter("name"))
+
+
+def source_entries(plugin: SourcePlugin[Any]) -> list[Entry]:
+    found = list(_metric_entries(plugin.metrics, plugin.labels))
+    for event in plugin.events:
+        labels = sorted({*plugin.labels, *event.labels})
+        found.append(Entry(event.name, "event", labels, event.help, attributes=dict(event.attributes)))
+    return found
 
 
 def _metric_entries(metrics: Sequence[Metric], identity: tuple[str, ...]) -> Iterator[Entry]:

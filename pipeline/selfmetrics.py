@@ -12,13 +12,14 @@ from pipeline.source import Context, Part, Reading, Source, SourceConfig, Source
 from pipeline.status import Drop, Status
 
 _COUNTER, _GAUGE = Kind.COUNTER, Kind.GAUGE
-_TARGET, _SINK, _GROUP = ("source", "target"), ("sink",), ("group",)
+_TARGET, _SINK, _GROUP = ("cluster", "instance", "source", "target"), ("sink",), ("group",)
 
 METRICS = (
     Metric("clustertap.process.info", _GAUGE, "Always 1; its label is the version.", labels=("version",)),
     Metric("clustertap.process.uptime_seconds", _GAUGE, "Time since the program started.", "seconds"),
     Metric("clustertap.process.cpu_seconds", _COUNTER, "CPU time used, user and system.", "seconds"),
     Metric("clustertap.process.resident_memory_bytes", _GAUGE, "Memory in use.", "bytes"),
+    Metric("clustertap.process.reload_failed", _GAUGE, "1 if the last reload was refused; the old config is in force."),
     Metric("clustertap.target.up", _GAUGE, "1 if the last poll got an answer.", labels=_TARGET),
     Metric("clustertap.target.poll_duration_seconds", _GAUGE, "How long the last poll took.", "seconds", _TARGET),
     Metric("clustertap.target.samples", _GAUGE, "Samples in the last poll.", labels=_TARGET),
@@ -61,12 +62,13 @@ class SelfTarget(Target[None]):
         yield ("process.info", status.version), 1
         yield ("process.uptime_seconds",), round(status.uptime, 3)
         yield ("process.cpu_seconds",), round(time.process_time() * 1024) / 1024  # so that deltas are exact
+        yield ("process.reload_failed",), int(status.reload_error is not None)
         if (resident := _resident_bytes()) is not None:
             yield ("process.resident_memory_bytes",), resident
         for target in status.targets:
             if target.name == self.name:
                 continue
-            labels = target.source, target.name
+            labels = target.cluster or "", target.instance or "", target.source, target.name
             yield ("target.errors", *labels), target.errors
             yield ("target.missed_polls", *labels), target.missed
             if target.up is not None:

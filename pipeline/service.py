@@ -24,6 +24,7 @@ _FIXED_KEYS = ("state_dir", "group", "admin")
 class Service:
     def __init__(self, config: Config, journal: Journal, tasks: TaskGroup) -> None:
         self.config = config
+        self.reload_error: str | None = None  # set by whoever reloads, since reading the file can fail too
         self._journal = journal
         self._tasks = tasks
         self._sinks = Sinks(journal, tasks)
@@ -38,6 +39,7 @@ class Service:
             version=VERSION,
             host=self.config.top.hostname,
             uptime=steady_seconds() - self._started,
+            reload_error=self.reload_error,
             targets=self._roster.statuses(),
             sinks=self._sinks.statuses(),
             group=group.status if group else None,

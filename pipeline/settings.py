@@ -99,6 +99,13 @@ class Address(str):
     def port(self) -> int:
         return int(self.rpartition(":")[2])
 
+    def overlaps(self, other: Self) -> bool:
+        """Whether the two cannot both be listened on, as far as can be told without a name server."""
+        hosts = {"127.0.0.1" if address.host == "localhost" else address.host for address in (self, other)}
+        same_family = len({":" in host for host in hosts}) == 1
+        covered = len(hosts) == 1 or (same_family and not hosts.isdisjoint(("0.0.0.0", "::")))
+        return covered and self.port == other.port != 0
+
 
 class Secret:
     """A password or token that never prints. For a field `x`, the key `x_file` names a file that holds it."""

@@ -21,6 +21,8 @@ _JSON_KEYS = {
 class TargetStatus(Struct, kw_only=True, rename=_JSON_KEYS):
     name: str
     source: str  # its type
+    cluster: str | None = None  # these two are the labels of its samples, if it has them
+    instance: str | None = None
     shared: bool = False  # it is polled here because the group gave it to this member
     up: bool | None = None  # None until its first poll has ended
     error: str | None = None  # why the last poll failed
@@ -71,6 +73,7 @@ class Status(Struct, kw_only=True, rename=_JSON_KEYS):
     uptime: float
     ready: bool = True
     not_ready: list[str] = []  # the reasons
+    reload_error: str | None = None  # why the last reload was refused
     targets: list[TargetStatus]
     sinks: list[SinkStatus]
     group: GroupStatus | None = None

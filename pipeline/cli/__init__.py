@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pipeline import log
 from pipeline.cli import streams
-from pipeline.cli.arguments import UsageError, build_parser
+from pipeline.cli.arguments import UsageError, parse_arguments
 from pipeline.errors import ConfigError, FatalError, ReaderGoneError, SinkError
 
 EXIT_FAILED = 1
@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run_command(argv: Sequence[str] | None) -> int:
-    arguments = build_parser().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"])
+    arguments = parse_arguments((sys.argv[1:] if argv is None else argv) or ["--help"])
     try:
         module = importlib.import_module(f"pipeline.cli.{arguments.module}")
         code: int = getattr(module, arguments.command)(arguments)

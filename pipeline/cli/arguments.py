@@ -1,6 +1,8 @@
 """The commands and their flags."""
 
 import argparse
+import os.path
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,17 @@ _ENDLESS = ("demo", "run", "top", "tail", "simulate")  # a signal is their usual
 
 class UsageError(Exception):
     """The flags do not make sense together."""
+
+
+def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
+    """Left to itself, argparse answers an argument that it does not know with the usage of the whole program."""
+    arguments, unknown = build_parser().parse_known_args(argv)
+    if unknown:
+        is_file = unknown[0].endswith(".toml") or os.path.isfile(unknown[0])
+        takes_file = "config" in arguments and not unknown[0].startswith("-")
+        hint = f"; for a config file, write -c {unknown[0]}" if is_file and takes_file else ""
+        arguments.refuse(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    return arguments
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -27,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
         """It is the function `name` in `pipeline.cli.<module>`."""
         description = f"{summary[0].upper()}{summary[1:]}."
         added = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
-        added.set_defaults(module=module, endless=name in _ENDLESS)
+        added.set_defaults(module=module, endless=name in _ENDLESS, refuse=added.error)
         return added
 
     demo = command("demo", "demo", "run simulated systems through the real pipeline")

@@ -2,15 +2,15 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anyio
 
-from pipeline import selfmetrics
 from pipeline.cli.flags import load_config
+from pipeline.cli.idle import idle_in_config
 from pipeline.cli.loop import run_interruptible
 from pipeline.cli.once import find_targets
 from pipeline.cli.streams import say
@@ -31,21 +31,9 @@ Probe = tuple[str, float, Callable[[], Awaitable[str]]]  # a name, a timeout, an
 def check(arguments: Namespace) -> int:
     config = load_config(arguments, arguments.interval)
     say(printable(f"{arguments.config or 'The config'} is valid: {config.summary()}"))
-    for warning in _idle_patterns(config):
-        say(f"warning: {warning}")
+    for warning in idle_in_config(config):
+        say(printable(f"warning: {warning}"))
     return run_interruptible(lambda: _probe_all(config)) if arguments.probe else 0
-
-
-def _idle_patterns(config: Config) -> Iterator[str]:
-    """A pattern that no catalogued name fits is most likely a slip."""
-    names = [metric.name for entry in config.sources for metric in entry.plugin.metrics]
-    names += [event.name for entry in config.sources for event in entry.plugin.events]
-    names += [metric.name for metric in selfmetrics.METRICS]
-    used = [pattern for source in config.sources for pattern in (*source.config.include, *source.config.exclude)]
-    used += [pattern for sink in config.sinks for pattern in (*sink.config.include, *sink.config.exclude)]
-    for pattern in dict.fromkeys(used):
-        if ".raw." not in pattern and not any(map(pattern.matches_name, names)):
-            yield f"the pattern {pattern!r} matches no metric or event of these sources; see clustertap metrics"
 
 
 async def _probes(config: Config) -> list[Probe]:

@@ -20,7 +20,7 @@ _INTRODUCTION = (
     " selection: --all shows every record, and a pipe gets them as JSON. Ctrl-C ends it."
 )
 _WIDE = "{0:<8} {1:<40} {2:>11} {3:>12}  {4}"
-_NARROW = "{0:<8} {1:<38} {3:>11}  {4}"  # the labels matter more than the delta
+_NARROW = "{1:<38} {2:>10} {3:>11}  {4}"  # the time matters least
 _BOLD, _DIM, _YELLOW, _CYAN = 1, 2, 33, 36
 
 # How long before the like of it is shown again.

@@ -7,6 +7,7 @@ import anyio
 
 from pipeline import plugins
 from pipeline.cli.flags import load_config, only_looking, patterns
+from pipeline.cli.idle import warn_of_idle
 from pipeline.cli.loop import run_interruptible
 from pipeline.config import Config, SinkEntry, SourceEntry
 from pipeline.errors import SourceError
@@ -56,6 +57,7 @@ async def find_targets(entry: SourceEntry) -> tuple[list[Target[Any]], str | Non
 
 
 async def _once(config: Config) -> int:
+    warn_of_idle(config)
     started = anyio.current_time()
     latest, pollers, complete = _Latest(), [], True
     for entry in config.sources:

@@ -15,6 +15,7 @@ from pipeline import config, plugins
 from pipeline.audit import Audit, Report, SeriesReport, decode_record
 from pipeline.cli.arguments import UsageError
 from pipeline.cli.flags import patterns
+from pipeline.cli.idle import idle_in_any_source
 from pipeline.cli.loop import run_interruptible
 from pipeline.cli.streams import say
 from pipeline.config import SinkEntry
@@ -31,7 +32,7 @@ _SPANS_SHOWN = 3
 
 
 def tail(arguments: Namespace) -> int:
-    wanted = Filter(**patterns(arguments))
+    wanted = _filter(arguments)
     options = ReadOptions(from_start=arguments.from_start or arguments.no_follow, follow=not arguments.no_follow)
     sink, output = _chosen_sink(arguments), Output()
 
@@ -54,7 +55,7 @@ def tail(arguments: Namespace) -> int:
 
 
 def audit(arguments: Namespace) -> int:
-    check = Audit(Filter(**patterns(arguments)))
+    check = Audit(_filter(arguments))
 
     async def add(values: list[bytes]) -> None:
         for value in values:
@@ -79,6 +80,13 @@ def audit(arguments: Namespace) -> int:
     else:
         say(*_table(shown), _summary(report))
     return 0 if report.sound else 1
+
+
+def _filter(arguments: Namespace) -> Filter:
+    given = patterns(arguments)
+    for warning in idle_in_any_source([*given["include"], *given["exclude"]]):
+        complain(f"warning: {warning}")
+    return Filter(**given)
 
 
 def _chosen_sink(arguments: Namespace) -> SinkEntry:

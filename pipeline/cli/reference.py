@@ -17,7 +17,7 @@ def metrics(arguments: Namespace) -> int:
     listed = [
         entry
         for entry in reference.entries()
-        if all(any(word in _letters(name) for name in (entry.name, *entry.raw)) for word in words)
+        if all(any(word in _letters(name) for name in (entry.name, *entry.other_names())) for word in words)
     ]
     if not listed:
         raise FatalError(f"no metric or event has {' and '.join(arguments.words)} in its name or raw name")

@@ -14,11 +14,13 @@ import anyio
 from pipeline import log as logs
 from pipeline import systemd
 from pipeline.cli.flags import load_config
+from pipeline.cli.idle import warn_of_idle
 from pipeline.cli.loop import STOP_SIGNALS, run_loop
 from pipeline.config import Config
 from pipeline.errors import ConfigError, FatalError
 from pipeline.log import describe_bug, log
 from pipeline.service import Service, running
+from pipeline.text import valid_text
 from pipeline.version import VERSION
 
 _CLOSING_SECONDS = 5  # after `shutdown_timeout`, for connections and files to close
@@ -47,6 +49,7 @@ async def serve(
             async with running(config) as service:
                 started(service)
                 log.info("clustertap %s polls %s", VERSION, config.summary())
+                warn_of_idle(config)
                 tasks.start_soon(systemd.feed_watchdog)
                 systemd.notify("READY=1")
                 with anyio.move_on_after(seconds):
@@ -66,10 +69,13 @@ async def _obey(
             config = _read(read_again)
             await service.reload(config)
         except (ConfigError, FatalError) as error:
+            service.reload_error = valid_text(str(error))
             log.error("not reloaded, so the old config stays in force: %s", error)
         else:
+            service.reload_error = None
             logs.configure(config.top.log.level, config.top.log.format)
             log.info("reloaded, and now polls %s", config.summary())
+            warn_of_idle(config)
         systemd.notify("READY=1")
 
 

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager, nullcontext
 from pipeline.cli.arguments import UsageError
 from pipeline.cli.demo import simulated
 from pipeline.cli.flags import flag_tables, load_config, only_looking, patterns
+from pipeline.cli.idle import idle_in_config
 from pipeline.cli.loop import run_loop
 from pipeline.cli.run import serve
 from pipeline.config import Config, LogConfig, SinkEntry
@@ -21,11 +22,12 @@ def top(arguments: Namespace) -> int:
     if arguments.demo and (arguments.config or flag_tables(arguments)):
         raise UsageError("give either --demo or what to poll, not both")
     services: list[Service] = []
+    warnings: list[str] = []
 
     def health() -> list[TargetStatus]:
         return [target for service in services for target in service.status().targets if target.source != "clustertap"]
 
-    plugin = SinkPlugin(config=SinkConfig, build=lambda _: Top(health))
+    plugin = SinkPlugin(config=SinkConfig, build=lambda _: Top(health, warnings))
     view = SinkEntry("top", plugin, SinkConfig(**patterns(arguments)))
     interval = arguments.interval or (None if arguments.config else "1s")
 
@@ -33,8 +35,10 @@ def top(arguments: Namespace) -> int:
     async def watched() -> AsyncIterator[Config]:
         setting = simulated(arguments.seed, {}, log.info) if arguments.demo else nullcontext(load_config(arguments))
         async with setting as config:
-            yield only_looking(config, view, interval)
+            looking = only_looking(config, view, interval)
+            warnings.extend(idle_in_config(looking))
+            yield looking
 
-    # The table shows each target's error, and a log line would tear it.
+    # The table shows each target's error and the warnings, and a log line would tear it.
     run_loop(lambda: serve(watched(), started=services.append), LogConfig(level="error"))
     return 0

@@ -32,8 +32,9 @@ _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 class Top(Sink):
     """It draws through `Output` and not rich's `Live`, so that a terminal that stops reading stops no poll."""
 
-    def __init__(self, health: Callable[[], Sequence[TargetStatus]]) -> None:
+    def __init__(self, health: Callable[[], Sequence[TargetStatus]], warnings: Sequence[str] = ()) -> None:
         self._health = health
+        self._warnings = warnings
         self._board = Board()
         self._events: deque[Event] = deque(maxlen=_MOST_EVENTS)
         self._has_news = False
@@ -60,7 +61,7 @@ class Top(Sink):
 
     async def frame(self, width: int, height: int, *, styled: bool = False) -> list[str]:
         """The lines of one screen."""
-        heading = screen.heading(self._health(), len(self._board), width)
+        heading = screen.heading(self._health(), len(self._board), width) + screen.warning_lines(self._warnings, width)
         shown = list(self._events)[max(0, len(self._events) - height // 8) :]
         events = screen.event_lines(shown, width)
         room = max(0, height - len(heading) - len(events) - 1)

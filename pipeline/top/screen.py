@@ -1,5 +1,6 @@
 """Lays out one frame. All text is `Text`, never a string, so that rich reads no markup in what a cluster sent."""
 
+import textwrap
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
@@ -40,6 +41,12 @@ def heading(targets: Sequence[TargetStatus], series: int, width: int) -> list[Te
         summary.append(f"  {len(troubled):,} in trouble", "bold red")
     well = [target for target in targets if target.up is not False and not target.problems]
     return [summary, _well_targets(well, width), *map(_troubled_target, troubled[:_TROUBLE_LINES])]
+
+
+def warning_lines(warnings: Sequence[str], width: int) -> list[Text]:
+    """They wrap, as the cure is at their end."""
+    lines = [line for warning in warnings for line in textwrap.wrap(printable(f"! {warning}"), max(width, 1))]
+    return [_line((line, "yellow")) for line in lines]
 
 
 def _well_targets(targets: Sequence[TargetStatus], width: int) -> Text:

@@ -71,7 +71,15 @@ def refusal(load, tmp_path):
         ('labels = { "data-centre" = "x" }\n' + RDMA, "labels.data-centre", "letters, digits and _"),
         ('labels = { host = "x" }\n' + MESOS, "labels.host", "set the top-level key hostname"),
         ('labels = { sink = "x" }\n' + RDMA, "labels.sink", "clustertap itself sets this label"),
-        ('labels = { cluster = "x" }\n' + MESOS, "labels.cluster", "the mesos source sets this label"),
+        ('labels = { cluster = "x" }\n' + MESOS, "labels.cluster", "clustertap itself sets this label"),
+        ('labels = { instance = "x" }\n' + RDMA, "labels.instance", "clustertap itself sets this label"),
+        (MESOS + 'labels = { cluster = "x" }', "sources.mesos.labels.cluster", "the mesos source sets this label"),
+        ('level = "debug"\n' + RDMA, "level", "move it below [log];"),
+        ('listen = ":1"\n' + RDMA, "listen", "move it below [admin] or [[sinks.prometheus]];"),
+        (RDMA + 'cluster = "x"', "sources.rdma.cluster", "move it below [[sources.mesos]] or [[sources.scoot]] or"),
+        (RDMA + '[admin]\nlevel = "debug"', "admin.level", "move it below [log]; or here, choose from listen"),
+        (MESOS + 'ca_file = "x"', "sources.mesos.ca_file", "write tls.ca_file"),
+        (KAFKA + 'password_file = "x"', "sinks.kafka.password_file", "write sasl.password_file"),
         (RDMA + 'labels = { device = "x" }', "sources.rdma.labels.device", "choose another name"),
         ('hostname = "${UNSET_HERE}"\n' + RDMA, "hostname", "set it, or write ${UNSET_HERE:-default}"),
         ('hostname = "${HOST:x}"\n' + RDMA, "hostname", "${NAME:-default}"),
@@ -296,3 +304,25 @@ def test_patterns(include, exclude, passes):
     wanted = Filter(list(map(Pattern.parse, include)), list(map(Pattern.parse, exclude)))
     labels = {"queue": "root.batch.etl", "leaf": "true", "role": "*"}
     assert wanted.passes("yarn.queue.used_memory_bytes", labels.items()) is passes
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "clash"),
+    [
+        ("127.0.0.1:9000", ":9000", True),
+        ("localhost:9000", ":9000", True),
+        ("0.0.0.0:9000", ":9000", True),
+        ("[::1]:9000", "[::]:9000", True),
+        (":9000", ":9001", False),
+        ("127.0.0.2:9000", ":9000", False),
+        ("[::]:9000", "0.0.0.0:9000", False),
+        (":0", ":0", False),
+    ],
+)
+@pytest.mark.parametrize("first", ["[admin]", '[[sinks.prometheus]]\nname = "first"'])
+def test_two_listeners_cannot_have_one_address(load, refusal, first, one, other, clash):
+    text = f'{RDMA}{first}\nlisten = "{one}"\n[[sinks.prometheus]]\nlisten = "{other}"'
+    if clash:
+        assert "both listen on port 9000" in refusal(text)
+    else:
+        assert load(text).sinks[-1].config.listen == Address.parse(other)

@@ -67,3 +67,9 @@ def test_a_value_is_the_default_unless_its_comment_names_another(tmp_path, monke
             assert getattr(structs[table], key) == DECLARED[path][1].default, path
             compared += 1
     assert compared > 20
+
+
+def test_each_source_that_takes_a_cluster_shows_it_in_its_own_table():
+    assert {path for _, path, _ in settings() if path.endswith(".cluster")} == {
+        path for path in DECLARED if path.endswith(".cluster")
+    }

@@ -17,7 +17,9 @@ def test_every_metric_but_the_groups_is_sent_with_the_host_and_configured_labels
     on_jumping_clock(scenario)
     own = [record for record in world.received["out"] if record["name"].startswith("clustertap.")]
     assert {(record["name"], *sorted(record["labels"])) for record in own} == {
-        (metric.name, *sorted({*metric.labels, "host", "dc"})) for metric in METRICS if ".group." not in metric.name
+        (metric.name, *sorted({*metric.labels, "host", "dc"} - {"cluster", "instance"}))
+        for metric in METRICS
+        if ".group." not in metric.name
     }
     assert world.records("clustertap.target.samples", source="fake", target="a", host="h1", dc="ams")[0]["value"] == 1
 

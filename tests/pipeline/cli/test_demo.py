@@ -61,7 +61,8 @@ def test_a_terminal_gets_a_selection_that_fits_with_each_flag_explained(demos):
     assert len(text.splitlines()) < len(piped.records()) / 50
     for flag in ("wrap", "reset", "saturated"):
         assert f"[{flag}] {FLAGS[flag]}" in " ".join(text.split())
-    assert re.search(r"rdma\.port\.\w+_bytes +[\d.]+ GiB/s +device=mlx5_\d", text)
+    assert re.search(r"NAME +DELTA +RATE +LABELS", text)
+    assert re.search(r"rdma\.port\.\w+_bytes +\+[\d.]+ [MG]iB +[\d.]+ GiB/s +device=mlx5_\d", text)
     assert re.search(r"(?s)>> The Mesos leader.*mesos\.cluster\.leader_changed", text)
 
 

@@ -114,3 +114,26 @@ def test_once_prints_what_it_got_and_exits_1_if_a_target_is_down(simulated):
 def test_metrics_are_found_by_the_name_that_another_collector_gives_them():
     (entry,) = json.loads(run_clustertap("metrics", "PortXmitData", "rdma.port", "--format", "json").stdout)
     assert (entry["name"], entry["kind"], entry["unit"]) == ("rdma.port.transmit_bytes", "counter", "bytes")
+
+
+def test_metrics_are_found_by_their_prometheus_name():
+    (entry,) = json.loads(run_clustertap("metrics", "rdma_port_transmit_bytes_total", "--format", "json").stdout)
+    assert entry["name"] == "rdma.port.transmit_bytes"
+
+
+def test_the_self_metrics_of_a_target_have_the_labels_that_join_them_to_its_data(simulated, tmp_path):
+    (tmp_path / "c.toml").write_text(simulated.toml)
+    result = run_clustertap("once", "-c", tmp_path / "c.toml", "--interval", "50ms")
+    records = list(map(json.loads, result.stdout.splitlines()))
+
+    def identity(source, labels):
+        return source, labels.get("cluster"), labels.get("instance")
+
+    targets = {identity(r["labels"]["source"], r["labels"]) for r in records if r["name"] == "clustertap.target.up"}
+    assert targets <= {identity(record["name"].partition(".")[0], record["labels"]) for record in records}
+    assert {(source, bool(cluster), bool(instance)) for source, cluster, instance in targets} == {
+        ("rdma", False, False),
+        ("yarn", True, False),
+        ("mesos", True, True),
+        ("scoot", True, True),
+    }

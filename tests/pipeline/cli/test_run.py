@@ -9,6 +9,7 @@ import subprocess
 import sys
 import uuid
 from contextlib import suppress
+from itertools import groupby
 
 import httpx
 import pytest
@@ -125,11 +126,13 @@ def test_admin_routes_and_json_logs_show_faults_and_no_secret(program, simulated
 
 
 def test_sighup_reloads_and_a_bad_file_changes_nothing(program, simulated, tmp_path):
-    file, port = tmp_path / "c.toml", free_port()
+    file, port, admin = tmp_path / "c.toml", free_port(), free_port()
     first, second, *_ = simulated.tables["mesos"]["urls"]
 
     def write(urls, listen, more=""):
         file.write_text(f"""{more}
+            interval = "500ms"
+            admin.listen = {admin}
             sources.mesos = {{ urls = {json.dumps(urls)}, interval = "500ms" }}
             sinks = {{ stdout = {{}}, prometheus.listen = "{listen}:{port}" }}
         """)
@@ -137,20 +140,26 @@ def test_sighup_reloads_and_a_bad_file_changes_nothing(program, simulated, tmp_p
     def polled(url):
         return [r for r in service.records("mesos.master.uptime_seconds") if url.endswith(r["labels"]["instance"])]
 
+    def reload_failed():
+        return [value for value, _ in groupby(r["value"] for r in service.records("clustertap.process.reload_failed"))]
+
     write([first], "127.0.0.1")
     service = program("run", "-c", file)
-    service.wait_until(lambda: polled(first))
+    service.wait_until(lambda: polled(first) and reload_failed())
     write([second], "127.0.0.1", "intervall = 1")
     service.signal(signal.SIGHUP)
     service.wait_for_log(f"error   not reloaded, so the old config stays in force: {file}: intervall: unknown key")
     count = len(polled(first))
     service.wait_until(lambda: len(polled(first)) > count)
     assert not polled(second)
+    service.wait_until(lambda: reload_failed() == [0, 1])
+    assert "intervall: unknown key" in get(admin, "/status").json()["reload_error"]
 
     write([first, second], "localhost", 'log.format = "json"')
     service.signal(signal.SIGHUP)
     service.wait_for_log(f'"message":"reloaded, and now polls mesos into stdout, prometheus/localhost:{port}"')
-    service.wait_until(lambda: len(polled(second)) > 1)
+    service.wait_until(lambda: len(polled(second)) > 1 and reload_failed() == [0, 1, 0])
+    assert get(admin, "/status").json()["reload_error"] is None
     page = httpx.get(f"http://localhost:{port}/metrics", trust_env=False, verify=False).text
     assert second.removeprefix("http://") in page
     assert service.stop() == 0

@@ -63,7 +63,7 @@ def test_one_line_names_the_cause(line, code, message, tmp_path, silent_port):
         ("clustertap metrics | head -n 1", 0),
         ("clustertap --help > /dev/full", 0),
         ("clustertap check -c absent.toml 2>&-", 78),
-        ("clustertap once --sysfs . --interval 50ms <&- 2>&-", 0),
+        ("mkdir class; clustertap once --sysfs . --interval 50ms <&- 2>&-", 0),
         ("clustertap check --probe --sysfs absent | true", 1),
         ("PYTHONIOENCODING=ascii clustertap check --probe --sysfs zürich", 1),
     ],
@@ -71,6 +71,21 @@ def test_one_line_names_the_cause(line, code, message, tmp_path, silent_port):
 def test_the_exit_code_survives_odd_streams(line, code, tmp_path):
     result = shell(line, tmp_path)
     assert (result.returncode, result.stderr) == (code, "")
+
+
+@pytest.mark.parametrize(
+    ("line", "ending"),
+    [
+        ("check c.toml", "c.toml; for a config file, write -c c.toml"),
+        ("run --rdma --bogus", "--bogus"),
+        ("demo c.toml", "c.toml"),
+    ],
+)
+def test_an_unknown_argument_gets_the_usage_of_its_command(line, ending):
+    result = run_clustertap(*line.split())
+    assert result.returncode == 2
+    assert result.stderr.startswith(f"usage: clustertap {line.split()[0]} ")
+    assert result.stderr.endswith(f"unrecognized arguments: {ending}\n")
 
 
 def test_version_and_help():

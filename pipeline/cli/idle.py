@@ -1,0 +1,64 @@
+"""Warnings of patterns that can match nothing in the catalog, which is most likely a slip."""
+
+import os.path
+from collections.abc import Collection, Iterator, Sequence
+
+from pipeline import reference
+from pipeline.catalog import RAW_LABEL
+from pipeline.config import Config
+from pipeline.convert import suggestion
+from pipeline.filters import Pattern
+from pipeline.log import log
+from pipeline.reference import Entry
+
+
+def warn_of_idle(config: Config) -> None:
+    for warning in idle_in_config(config):
+        log.warning("%s", warning)
+
+
+def idle_in_config(config: Config) -> list[str]:
+    """A source's patterns see only that source. A sink's see all of them, and the self metrics."""
+    warnings: list[str] = []
+    for source in config.sources:
+        for pattern in (*source.config.include, *source.config.exclude):
+            entries = reference.source_entries(source.plugin)
+            warnings += _faults(pattern, entries, f"the {source.type} source", source.labels)
+    if patterns := [pattern for sink in config.sinks for pattern in (*sink.config.include, *sink.config.exclude)]:
+        plugins = {source.type: source.plugin for source in config.sources}.values()
+        entries = reference.entries_of(plugins)
+        configured = {label for source in config.sources for label in source.labels}
+        warnings += [fault for pattern in patterns for fault in _faults(pattern, entries, "these sources", configured)]
+    return list(dict.fromkeys(warnings))
+
+
+def idle_in_any_source(patterns: Sequence[Pattern]) -> list[str]:
+    """For records that are read back. Their writer may have configured any label."""
+    entries = reference.entries() if patterns else []
+    return [fault for pattern in patterns for fault in _faults(pattern, entries, "any source", pattern.labels)]
+
+
+def _faults(pattern: Pattern, entries: Sequence[Entry], owner: str, configured: Collection[str]) -> Iterator[str]:
+    if ".raw." in pattern or RAW_LABEL in pattern.labels:  # it is for what the catalog lacks
+        return
+    matching = [entry for entry in entries if pattern.matches_name(entry.name)]
+    if not matching:
+        yield f"the pattern {pattern!r} matches no metric or event of {owner}; {_cure(pattern, entries)}"
+        return
+    known = {*configured, *(label for entry in matching for label in entry.labels)}
+    for label in pattern.labels:
+        if label not in known:
+            yield f"nothing that the pattern {pattern!r} matches has the label {label}; {suggestion(label, known)}"
+
+
+def _cure(pattern: Pattern, entries: Sequence[Entry]) -> str:
+    """The pattern may be written for raw names, or for those of Prometheus."""
+    meant = [entry.name for entry in entries if any(map(pattern.matches_name, entry.other_names()))]
+    if not meant:
+        return "see clustertap metrics"
+    if len(meant) == 1:
+        return f'did you mean "{meant[0]}"?'
+    prefix = os.path.commonprefix(meant)  # noqa: RUF071 - these are names, not paths
+    if sum(entry.name.startswith(prefix) for entry in entries) == len(meant):
+        return f'did you mean "{prefix}*"?'
+    return f'write names as in "{meant[0]}"'
