@@ -34,7 +34,13 @@ class Poller:
         """`saved` is what `save` gave before a reload. It matters only where there is no store."""
         self.target = target
         self.entry = entry
-        self.status = TargetStatus(name=target.name, source=entry.type, shared=bool(journal.group) and not target.local)
+        self.status = TargetStatus(
+            name=target.name,
+            source=entry.type,
+            cluster=target.labels.get("cluster"),
+            instance=target.labels.get("instance"),
+            shared=bool(journal.group) and not target.local,
+        )
         self._journal = journal
         self._store = journal.store_for(target)
         self._troubles = Troubles(target.name)
