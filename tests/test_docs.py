@@ -33,8 +33,8 @@ NOT_RUN = {
 }
 
 # The arguments that name nothing outside the program, and so stay as the docs have them.
-HARMLESS = {"command", "module", "endless", "include", "exclude", "seed", "all", "probe", "demo", "json", "problems"}
-HARMLESS |= {"from_start", "no_follow", "words", "format", "--rdma", "--stdout", "--cluster"}
+HARMLESS = {"command", "module", "endless", "refuse", "include", "exclude", "seed", "all", "probe", "demo", "json"}
+HARMLESS |= {"problems", "from_start", "no_follow", "words", "format", "--rdma", "--stdout", "--cluster"}
 
 
 def blocks(*languages):
@@ -164,7 +164,7 @@ class Stage:
 
 def _as_words(name, value):
     flag = name if name.startswith("--") else f"--{name.replace('_', '-')}"
-    if name in ("command", "module", "endless"):
+    if name in ("command", "module", "endless", "refuse"):
         return []
     if name == "words":
         return value

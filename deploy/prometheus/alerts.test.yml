@@ -107,8 +107,8 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'clustertap_target_up{host="h", source="yarn", target="yarn/lost"}', values: 1x4 0x15}
-      - {series: 'clustertap_target_up{host="h", source="yarn", target="yarn/failover"}', values: 1x19 0}
+      - {series: 'clustertap_target_up{cluster="lost", host="h", source="yarn", target="yarn/lost"}', values: 1x4 0x15}
+      - {series: 'clustertap_target_up{cluster="failover", host="h", source="yarn", target="yarn/failover"}', values: 1x19 0}
       - {series: 'clustertap_target_up{host="h", source="mesos", target="mesos/prod/a1:5051"}', values: 1x4 0x15}
       - {series: 'clustertap_target_up{host="h", source="rdma", target="rdma/sys"}', values: 1x20}
     alert_rule_test:

@@ -67,7 +67,7 @@ groups:
       # A poll of YARN fails when no ResourceManager is active, so no yarn_* series is there to say so.
       - alert: YarnNoLeader
         expr: |
-          max by (cluster) (label_replace(clustertap_target_up{source="yarn"}, "cluster", "$1", "target", "yarn/(.*)")) == 0
+          max by (cluster) (clustertap_target_up{source="yarn"}) == 0
         for: 3m
         labels: {severity: critical}
         annotations:
