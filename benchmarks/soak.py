@@ -90,5 +90,6 @@ if __name__ == "__main__":
     from sinks.prometheus import registry
     from sources.rdma import presence
 
-    tracker.EXPIRY_SECONDS = presence.FORGET_AFTER_SECONDS = registry.LINGER_SECONDS = KEPT_SECONDS
+    tracker.EXPIRY_SECONDS = registry.LINGER_SECONDS = KEPT_SECONDS
+    presence.FORGET_AFTER_SECONDS = presence.MISSING_FOR_SECONDS = KEPT_SECONDS
     sys.exit(main())

@@ -8,20 +8,19 @@ from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from pipeline import plugins
+from pipeline.broker import BrokerPlugin, GroupConfig
 from pipeline.convert import key_names, nested_paths, suggestion, to_settings
+from pipeline.durable import Group
 from pipeline.errors import ConfigError
 from pipeline.settings import Address, Duration, Settings
-from pipeline.sink import BrokerPlugin, SinkConfig, SinkPlugin
+from pipeline.sink import SinkConfig, SinkPlugin
 from pipeline.source import Context, Source, SourceConfig, SourcePlugin
 from pipeline.text import describe
-
-if TYPE_CHECKING:
-    from pipeline.durable import Group
 
 MIN_INTERVAL = Duration(0.05)
 _OWN_LABELS = ("host", "cluster", "instance", "source", "target", "sink", "group", "reason", "version", "raw")
@@ -34,18 +33,6 @@ class AdminConfig(Settings, frozen=True, kw_only=True):
 class LogConfig(Settings, frozen=True, kw_only=True):
     level: Literal["debug", "info", "warning", "error"] = "info"
     format: Literal["text", "json"] = "text"
-
-
-class GroupConfig(Settings, frozen=True, kw_only=True):
-    name: str
-    partitions: Annotated[int, Meta(ge=1, le=1024)] = 32
-    session_timeout: Duration = Duration(15)
-
-    def __post_init__(self) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", self.name):
-            raise ConfigError("name", "becomes part of topic names, so use letters, digits, - and _")
-        if self.session_timeout < 1:
-            raise ConfigError("session_timeout", 'must be at least "1s"')
 
 
 class TopLevel(Settings, frozen=True, kw_only=True):
@@ -102,7 +89,7 @@ class Config(Struct, frozen=True):
         sources = dict.fromkeys(entry.type for entry in self.sources)
         return f"{', '.join(sources)} into {', '.join(entry.name for entry in self.sinks)}"
 
-    def build_group(self) -> "Group | None":
+    def build_group(self) -> Group | None:
         if self.top.group is None:
             return None
         brokers = {entry.name: entry.config for entry in self.sinks if isinstance(entry.plugin, BrokerPlugin)}

@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 import anyio
 from anyio.abc import TaskGroup
 
+from pipeline.broker import BrokerPlugin
 from pipeline.clock import steady_seconds
 from pipeline.config import Config
 from pipeline.errors import CommitError, ConfigError
@@ -14,7 +15,6 @@ from pipeline.journal.sinks import Sinks
 from pipeline.poller import COMMIT
 from pipeline.roster import Roster
 from pipeline.selfmetrics import SelfSource
-from pipeline.sink import BrokerPlugin
 from pipeline.status import Status
 from pipeline.version import VERSION
 

@@ -1,19 +1,15 @@
 """The contract of a sink: it writes one batch. Queues, filters, retries and counting are the pipeline's."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
 from pipeline.filters import Pattern
 from pipeline.records import Batch
 from pipeline.settings import Settings, Size
-
-if TYPE_CHECKING:
-    from pipeline.config import GroupConfig
-    from pipeline.durable import Group
 
 ConfigT = TypeVar("ConfigT", bound="SinkConfig")
 
@@ -61,15 +57,3 @@ class SinkPlugin(Struct, Generic[ConfigT], frozen=True, kw_only=True):
 
     config: type[ConfigT]
     build: Callable[[ConfigT], Sink]
-
-
-class BrokerPlugin(SinkPlugin[ConfigT], Generic[ConfigT], frozen=True, kw_only=True):
-    """A sink whose brokers can also coordinate a poller group, and whose topics can be read back. Not public."""
-
-    group: Callable[["GroupConfig", Mapping[str, ConfigT], str], "Group"]  # the sinks by name, and the host's name
-    read: Callable[[ConfigT, "ReadOptions"], AsyncGenerator[list[bytes], None]]
-
-
-class ReadOptions(Struct, frozen=True, kw_only=True):
-    from_start: bool  # or from now on
-    follow: bool  # or stop at what is the end now

@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 
 from pipeline import config, plugins
 from pipeline.audit import Audit, Report, SeriesReport, decode_record
+from pipeline.broker import BrokerPlugin, ReadOptions
 from pipeline.cli.arguments import UsageError
 from pipeline.cli.flags import patterns
 from pipeline.cli.idle import idle_in_any_source
@@ -25,7 +26,6 @@ from pipeline.errors import ConfigError, FatalError
 from pipeline.filters import Filter
 from pipeline.log import complain, log
 from pipeline.output import Output
-from pipeline.sink import BrokerPlugin, ReadOptions
 from pipeline.text import describe, printable, valid_text
 
 _SPANS_SHOWN = 3

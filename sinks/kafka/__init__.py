@@ -1,6 +1,6 @@
 """The Kafka sink, and the poller group that runs on its brokers."""
 
-from pipeline.sink import BrokerPlugin
+from pipeline.broker import BrokerPlugin
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.group import KafkaGroup
 from sinks.kafka.reading import read

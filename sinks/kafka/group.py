@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from anyio.abc import TaskGroup
 
 from pipeline import ConfigError, SinkError
-from pipeline.config import GroupConfig
+from pipeline.broker import GroupConfig
 from pipeline.durable import Commit, Group
 from pipeline.encoded import key_hash
 from pipeline.errors import CommitError

@@ -6,7 +6,7 @@ import anyio
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from pipeline import SinkError
-from pipeline.sink import ReadOptions
+from pipeline.broker import ReadOptions
 from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, missing_topic
 from sinks.kafka.config import KafkaConfig
 

@@ -12,8 +12,8 @@ import pytest
 from aiokafka.errors import KafkaError
 
 from pipeline import state
+from pipeline.broker import GroupConfig
 from pipeline.clock import steady_seconds
-from pipeline.config import GroupConfig
 from pipeline.convert import to_settings
 from pipeline.durable import Commit
 from pipeline.encoded import Encoder

@@ -1,0 +1,34 @@
+"""A sink whose brokers can also coordinate a poller group, and whose topics can be read back. It is not public."""
+
+import re
+from collections.abc import AsyncGenerator, Callable, Mapping
+from typing import Annotated, Generic
+
+from msgspec import Meta, Struct
+
+from pipeline.durable import Group
+from pipeline.errors import ConfigError
+from pipeline.settings import Duration, Settings
+from pipeline.sink import ConfigT, SinkPlugin
+
+
+class GroupConfig(Settings, frozen=True, kw_only=True):
+    name: str
+    partitions: Annotated[int, Meta(ge=1, le=1024)] = 32
+    session_timeout: Duration = Duration(15)
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", self.name):
+            raise ConfigError("name", "becomes part of topic names, so use letters, digits, - and _")
+        if self.session_timeout < 1:
+            raise ConfigError("session_timeout", 'must be at least "1s"')
+
+
+class ReadOptions(Struct, frozen=True, kw_only=True):
+    from_start: bool  # or from now on
+    follow: bool  # or stop at what is the end now
+
+
+class BrokerPlugin(SinkPlugin[ConfigT], Generic[ConfigT], frozen=True, kw_only=True):
+    group: Callable[[GroupConfig, Mapping[str, ConfigT], str], Group]  # given the sinks by name, and the host's name
+    read: Callable[[ConfigT, ReadOptions], AsyncGenerator[list[bytes], None]]
