@@ -69,6 +69,7 @@ def guest(tmp_path_factory):
     (directory / "config.toml").write_text(CONFIG)
     # Compiling the program would take the guest longer than all the rest.
     bytecode = {"PYTHONPYCACHEPREFIX": str(directory / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    (directory / "class").mkdir()
     run_clustertap("once", "--rdma", "--sysfs", directory, "--interval", "100ms", env=bytecode).check_returncode()
     run_in_guest(directory, SCRIPT, timeout=280)
     return directory
