@@ -20,6 +20,8 @@ _EXIT_CODES = {ConfigError: EXIT_CONFIG, UsageError: EXIT_USAGE, FatalError: EXI
 def main(argv: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # it means what Ctrl-C does, from the very start
     streams.prepare()
+    # httpx loads its own command line wherever click and rich are installed, as they are here. That takes 5 MiB.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]  # None makes the import fail
     try:
         return _run_command(argv)
     except Exception as raised:
