@@ -131,9 +131,10 @@ class Share:
         try:
             states = self._states = await self._read_states()
             self._tried.set()
+            await self._until_due(patient=False)  # consumers have waited through the handover already
             while True:
-                await self._until_due()
                 await self._commit_waiting(producer, states)
+                await self._until_due(patient=True)
         finally:
             self._states = None
             await close(producer)
@@ -147,11 +148,11 @@ class Share:
                     states.apply((record.key or b"", record.value), record.timestamp / 1000)
         return states
 
-    async def _until_due(self) -> None:
+    async def _until_due(self, *, patient: bool) -> None:
         """A transaction costs as much as several small polls, so polls wait a little to share one."""
         while True:
             due = min((waiting.due for waiting in self._waiting), default=float("inf"))
-            if self._waiting and (self._hurried or due <= anyio.current_time()):
+            if self._waiting and (self._hurried or not patient or due <= anyio.current_time()):
                 return
             self._wake = anyio.Event()
             with anyio.CancelScope(deadline=due):
