@@ -75,7 +75,7 @@ class Share:
         self._wanted.set()
         await self._tried.wait()
         if self._states is None:
-            raise CommitError(self._error or _NOT_OURS)
+            raise CommitError(self._error or "cannot commit to Kafka: the connection is being renewed")
         return self._states
 
     async def commit(self, commit: Commit) -> None:
