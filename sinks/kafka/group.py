@@ -145,6 +145,7 @@ class KafkaGroup(Group):
             session_timeout_ms=session_ms,
             rebalance_timeout_ms=min(session_ms, round(REQUEST_SECONDS * 800)),  # a join must end before its request
             heartbeat_interval_ms=min(round(_HEARTBEAT_SECONDS * 1000), session_ms // 4),
+            metadata_max_age_ms=10_000,  # an assignment made before the new topic was seen stands until this passes
             fetch_max_wait_ms=250,  # a rebalance's requests queue behind a fetch on the same connection
         ) as consumer:
             self._consumer = consumer

@@ -94,7 +94,8 @@ def test_version_and_help():
 
 
 def imported(log):
-    return {name.partition(".")[0] for name in log.splitlines()[-1].split()}
+    """`httpx._main` is listed only to bar its import."""
+    return {name.partition(".")[0] for name in log.splitlines()[-1].split() if name != "httpx._main"}
 
 
 def test_help_imports_no_event_loop_and_no_client():
