@@ -21,7 +21,7 @@ from sinks.kafka.clients import close, own_cancellations
 from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, Topic, data_topics, explain, missing_topic
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.sending import RefusedError, Shipment
-from sinks.kafka.share import Common, Share
+from sinks.kafka.share import NOT_OURS, Common, Share
 
 _RETRY_SECONDS = 2.0
 _HEARTBEAT_SECONDS = 1.0  # a member learns of a rebalance from its heartbeat, so this sets the pace of a handover
@@ -69,7 +69,7 @@ class KafkaGroup(Group):
 
     def _share_of(self, target: str) -> Share:
         if not self.owns(target):
-            raise CommitError("its partition has gone to another member")
+            raise CommitError(NOT_OURS)
         return self._shares[self._partition_of(target)]
 
     async def load(self, target: str) -> bytes | None:

@@ -21,6 +21,7 @@ from msgspec import Struct, field
 from pipeline import SinkError
 from pipeline.durable import Commit
 from pipeline.errors import CommitError
+from pipeline.journal.queue import WRITE_SIZE
 from pipeline.log import Troubles, describe_bug
 from sinks.kafka.clients import close, own_cancellations
 from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, explain
@@ -31,8 +32,7 @@ from sinks.kafka.stored import States
 
 _RETRY_SECONDS = 1.0
 _HURRY_SECONDS = 3.0
-_RECORDS_PER_SHIPMENT = 5000
-_NOT_OURS = "its partition has gone to another member"
+NOT_OURS = "its partition has gone to another member"
 
 
 class Common(Struct):
@@ -50,7 +50,7 @@ class _Waiting(Struct):
     commit: Commit
     due: float
     done: anyio.Event = field(default_factory=anyio.Event)
-    error: str | None = _NOT_OURS  # until it has committed
+    error: str | None = NOT_OURS  # until it has committed
 
 
 class Share:
@@ -115,7 +115,7 @@ class Share:
                         self._troubles.report("", describe_bug(error), error)
                     await anyio.sleep(_RETRY_SECONDS)
         finally:
-            self._give_up(_NOT_OURS)
+            self._give_up(NOT_OURS)
 
     def _give_up(self, reason: str) -> None:
         self._states, self._error = None, reason
@@ -190,7 +190,7 @@ class Share:
                     topic = config.events_topic if records.events else config.topic
                     shipment.add_records(topic, len(await producer.partitions_for(topic)), records)
                     commit.rejected[sink] = commit.rejected.get(sink, 0) + shipment.drop_oversized(topic)
-                    if (count := count + len(records)) >= _RECORDS_PER_SHIPMENT:
+                    if (count := count + len(records)) >= WRITE_SIZE:
                         await shipment.send(producer)
                         count = 0
         return shipment
