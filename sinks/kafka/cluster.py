@@ -56,8 +56,6 @@ def explain(error: BaseException) -> str:
         return f"{cure} ({error})"
     if isinstance(error, errors.ProducerFenced):
         return "another member has taken over"
-    if isinstance(error, errors.CommitFailedError | errors.IllegalStateError):
-        return "this member is joining the group again"
     if isinstance(error, AssertionError):
         return _NOT_READY
     if isinstance(error, TimeoutError):

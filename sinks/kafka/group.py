@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Collection, Container, Mapping
 from contextlib import suppress
 
 import anyio
-from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from anyio.abc import TaskGroup
 
 from pipeline import ConfigError, SinkError
@@ -18,13 +17,13 @@ from pipeline.log import Troubles, describe_bug, log
 from pipeline.status import GroupStatus
 from sinks.kafka import stored
 from sinks.kafka.clients import close, own_cancellations
-from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, Topic, data_topics, explain, missing_topic
+from sinks.kafka.cluster import FAILURES, Cluster, Topic, data_topics, explain
 from sinks.kafka.config import KafkaConfig
+from sinks.kafka.membership import NOT_OURS, Membership
 from sinks.kafka.sending import RefusedError, Shipment
-from sinks.kafka.share import NOT_OURS, Common, Share
+from sinks.kafka.share import Common, Share
 
 _RETRY_SECONDS = 2.0
-_HEARTBEAT_SECONDS = 1.0  # a member learns of a rebalance from its heartbeat, so this sets the pace of a handover
 
 # A new owner reads all that is not yet compacted, and only closed segments are compacted. So keep them small.
 _STATE_SETTINGS = {
@@ -35,17 +34,6 @@ _STATE_SETTINGS = {
 }
 
 
-class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka ships no types
-    def __init__(self, assigned: Callable[[Collection[int]], None]) -> None:
-        self._assigned = assigned
-
-    def on_partitions_revoked(self, revoked: object) -> None:
-        """Polls go on through a rebalance. Most partitions come straight back, and fencing covers the others."""
-
-    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
-        self._assigned({place.partition for place in assigned})
-
-
 class KafkaGroup(Group):
     def __init__(self, config: GroupConfig, sinks: Mapping[str, KafkaConfig], hostname: str) -> None:
         first, *others = sinks.values()
@@ -53,13 +41,13 @@ class KafkaGroup(Group):
             raise ConfigError("", "its Kafka sinks share transactions, so they need the same brokers and credentials")
         self.status = GroupStatus(name=config.name, member=hostname)
         self._config = config
-        self._id = f"clustertap.{config.name}"
-        self._control_topic = f"{self._id}.control"
-        self._common = Common(Cluster(first), sinks, self._id, f"{self._id}.state", self._confirm)
+        cluster, prefix = Cluster(first), f"clustertap.{config.name}"
+        self._control_topic = f"{prefix}.control"
+        self._membership = Membership(cluster, prefix, self._control_topic, config.session_timeout)
+        self._common = Common(cluster, sinks, prefix, f"{prefix}.state", self._membership.confirm)
         self._troubles = Troubles(f"group {config.name}")
         self._partitions = 0
         self._shares: dict[int, Share] = {}
-        self._consumer: AIOKafkaConsumer | None = None
 
     def owns(self, target: str) -> bool:
         return bool(self._shares) and self._partition_of(target) in self._shares
@@ -108,9 +96,9 @@ class KafkaGroup(Group):
 
             while True:
                 try:
-                    await self._ensure_topics()
+                    topics = await self._ensure_topics()
                     await before_joining()
-                    await self._stay_joined(assigned)
+                    await self._membership.hold(assigned, topics)
                 except (SinkError, CommitError, RefusedError, *FAILURES) as error:
                     self._cut_off(explain(error))
                 except Exception as error:  # local targets and other sinks go on
@@ -125,10 +113,11 @@ class KafkaGroup(Group):
         self.status.joined, self.status.error = True, None
         self._troubles.clear("")
 
-    async def _ensure_topics(self) -> None:
+    async def _ensure_topics(self) -> set[str]:
         cluster, state_topic = self._common.cluster, self._common.state_topic
+        names = {self._control_topic, state_topic}
         for sink in self._common.sinks.values():
-            await Cluster(sink).ensure(data_topics(sink))
+            names.update(await Cluster(sink).ensure(data_topics(sink)))
         control = (await cluster.ensure([Topic(self._control_topic, self._config.partitions)]))[self._control_topic]
         state = (await cluster.ensure([Topic(state_topic, control, _STATE_SETTINGS)]))[state_topic]
         if state != control:
@@ -137,35 +126,7 @@ class KafkaGroup(Group):
                 "they must be equal and never change, so start a group of another name"
             )
         self._partitions = control
-
-    async def _stay_joined(self, assigned: Callable[[Collection[int]], None]) -> None:
-        session_ms = round(self._config.session_timeout * 1000)
-        async with self._common.cluster.consumer(
-            group_id=self._id,
-            session_timeout_ms=session_ms,
-            rebalance_timeout_ms=min(session_ms, round(REQUEST_SECONDS * 800)),  # a join must end before its request
-            heartbeat_interval_ms=min(round(_HEARTBEAT_SECONDS * 1000), session_ms // 4),
-            metadata_max_age_ms=10_000,  # an assignment made before the new topic was seen stands until this passes
-            fetch_max_wait_ms=250,  # a rebalance's requests queue behind a fetch on the same connection
-        ) as consumer:
-            self._consumer = consumer
-            try:
-                consumer.subscribe([self._control_topic], listener=_Listener(assigned))
-                await self._watch(consumer)
-            finally:
-                self._consumer = None
-
-    async def _watch(self, consumer: AIOKafkaConsumer) -> None:
-        """A member that is cut off gets no callback, so ask. Errors of the group protocol come out of `getmany`."""
-        needed = {topic.name for sink in self._common.sinks.values() for topic in data_topics(sink)}
-        needed |= {self._control_topic, self._common.state_topic}
-        while True:
-            with anyio.fail_after(2 * REQUEST_SECONDS + self._config.session_timeout):
-                await consumer.getmany(timeout_ms=round(REQUEST_SECONDS * 500))
-            with anyio.fail_after(REQUEST_SECONDS):
-                existing = await consumer.topics()
-            if missing := needed - existing:
-                raise SinkError(missing_topic(min(missing)))
+        return names
 
     def _assign(self, partitions: Collection[int], tasks: TaskGroup) -> None:
         for partition in self._shares.keys() - partitions:
@@ -180,10 +141,3 @@ class KafkaGroup(Group):
             )
         self.status.partitions = sorted(self._shares)
         self._in_touch()
-
-    async def _confirm(self, partition: int) -> None:
-        """Commit an offset. The broker takes that only from a member of the group's current generation."""
-        if self._consumer is None or partition not in self._shares:
-            raise SinkError(self.status.error or "this member is not in the group")
-        with anyio.fail_after(REQUEST_SECONDS):
-            await self._consumer.commit({TopicPartition(self._control_topic, partition): 0})

@@ -26,13 +26,13 @@ from pipeline.log import Troubles, describe_bug
 from sinks.kafka.clients import close, own_cancellations
 from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, explain
 from sinks.kafka.config import KafkaConfig
+from sinks.kafka.membership import NOT_OURS
 from sinks.kafka.reading import read_to_end
 from sinks.kafka.sending import Limits, RefusedError, Shipment
 from sinks.kafka.stored import States
 
 _RETRY_SECONDS = 1.0
 _HURRY_SECONDS = 3.0
-NOT_OURS = "its partition has gone to another member"
 
 
 class Common(Struct):
@@ -55,7 +55,7 @@ class _Waiting(Struct):
 
 class Share:
     def __init__(self, partition: int, common: Common) -> None:
-        self.scope = anyio.CancelScope()
+        self._scope = anyio.CancelScope()
         self._partition = partition
         self._common = common
         self._states: States | None = None  # known only while our producer is the latest
@@ -96,15 +96,18 @@ class Share:
                 )
 
     def hurry(self) -> None:
+        """Commit what waits, and end. From here on it starts no producer, which would fence the next owner's."""
         self._hurried = True
         self._wake.set()
-        self.scope.deadline = anyio.current_time() + _HURRY_SECONDS
+        self._scope.deadline = anyio.current_time() + _HURRY_SECONDS
+        if self._states is None:
+            self._scope.cancel()
 
     async def run(self) -> None:
         try:
-            with self.scope:
+            with self._scope:
                 await self._wanted.wait()
-                while True:
+                while not self._hurried:
                     try:
                         with own_cancellations():
                             await self._take_over()
@@ -173,7 +176,7 @@ class Share:
         for message in written:
             states.apply(message, time.time())
         for waiting in taken:
-            waiting.error = "another member polled it meanwhile"
+            waiting.error = "another member polled the target meanwhile"
         for waiting in valid:
             waiting.error = None
         for waiting in taken:

@@ -64,7 +64,7 @@ class States:
             return None
         version, count = _HEADER.unpack_from(first)
         if version > FORMAT_VERSION:
-            raise CommitError(f"its state has format {version}, from a newer clustertap; upgrade this one")
+            raise CommitError(f"a state has format {version}, from a newer clustertap; upgrade this one")
         pieces = (values.get(_key(kind, n, target), b"") for n in range(min(count, len(values))))
         return b"".join(piece[_HEADER.size :] for piece in pieces)
 

@@ -3,12 +3,13 @@
 import asyncio
 import gc
 import os
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 import anyio
 import pytest
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener
 from aiokafka.errors import KafkaError
 
 from pipeline import state
@@ -19,6 +20,7 @@ from pipeline.durable import Commit
 from pipeline.encoded import Encoder
 from pipeline.errors import CommitError, ConfigError
 from sinks.kafka import PLUGIN, stored
+from sinks.kafka.cluster import Cluster
 from tests.support.batches import event, samples
 from tests.support.desk import Desk
 from tests.support.waiting import async_wait_until
@@ -43,13 +45,40 @@ def sink_config(address, topic, **keys):
 
 
 @asynccontextmanager
-async def member(kafka, topic):
-    group = PLUGIN.group(GroupConfig(name=topic, partitions=1), {"s": sink_config(kafka.address, topic)}, "host")
+async def member(kafka, topic, partitions=1):
+    config = GroupConfig(name=topic, partitions=partitions)
+    group = PLUGIN.group(config, {"s": sink_config(kafka.address, topic)}, "host")
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(group.run, lambda: None, anyio.lowlevel.checkpoint)
-        await async_wait_until(lambda: group.owns("t"), what="the assignment")
+        await async_wait_until(lambda: group.status.partitions, what="the assignment")
         yield group
         tasks.cancel_scope.cancel()
+
+
+class Bystander(ConsumerRebalanceListener):
+    """A member with aiokafka's default assignor, as in the first release. It can hold a rebalance open."""
+
+    def __init__(self):
+        self.assignments = []
+        self.may_join = asyncio.Event()
+        self.may_join.set()
+
+    async def on_partitions_revoked(self, _):
+        await self.may_join.wait()
+
+    def on_partitions_assigned(self, assigned):
+        self.assignments.append({place.partition for place in assigned})
+
+
+@asynccontextmanager
+async def bystander(kafka, topic):
+    options = {"group_id": f"clustertap.{topic}", "heartbeat_interval_ms": 100, "fetch_max_wait_ms": 50}
+    async with AIOKafkaConsumer(bootstrap_servers=kafka.address, enable_auto_commit=False, **options) as consumer:
+        consumer.subscribe([f"clustertap.{topic}.control"], listener=(made := Bystander()))
+        try:
+            yield made
+        finally:
+            made.may_join.set()  # or the consumer never stops
 
 
 async def commit(group, based_on, state, batch):
@@ -102,6 +131,58 @@ async def test_a_fenced_member_commits_nothing_and_then_starts_again_from_the_tr
             await commit(group, b"1", b"2", samples(2))
         assert await recovered(group) == b"rival"
     assert [record["time"] for record in kafka.read_json(topic)] == [1]
+
+
+async def test_taking_over_during_a_rebalance_waits_for_it_and_sets_off_no_other(kafka, topic):
+    async with member(kafka, topic) as group, bystander(kafka, topic) as slow:
+        await async_wait_until(lambda: slow.assignments, what="the first rebalance")
+        slow.may_join.clear()
+        async with bystander(kafka, topic), anyio.create_task_group() as tasks:
+            await anyio.sleep(2)  # two heartbeats, so the member is in its join
+            tasks.start_soon(commit, group, None, b"1", samples(1))
+            await anyio.sleep(0.5)
+            slow.may_join.set()
+            await anyio.sleep(2)
+            assert len(slow.assignments) == 2
+    assert [record["time"] for record in kafka.read_json(topic)] == [1]
+
+
+async def test_a_member_that_comes_and_goes_moves_only_its_own_share(kafka, topic):
+    def shares(*sizes):
+        owned = [set(group.status.partitions) for group in groups]
+        return tuple(map(len, owned)) == sizes and owned
+
+    async with AsyncExitStack() as stack:
+        groups = [await stack.enter_async_context(member(kafka, topic, 24)) for _ in range(3)]
+        before = await async_wait_until(lambda: shares(8, 8, 8), what="even shares")
+        async with member(kafka, topic, 24):
+            meanwhile = await async_wait_until(lambda: shares(6, 6, 6), what="a share for the fourth")
+        after = await async_wait_until(lambda: shares(8, 8, 8), what="the handover")
+    assert all(kept <= first & last for first, kept, last in zip(before, meanwhile, after, strict=True))
+
+
+async def test_a_share_that_is_lost_before_its_producer_has_started_fences_nobody(kafka, topic):
+    starting, cut_short = anyio.Event(), []
+
+    async def slow_producer(*_):
+        starting.set()
+        try:
+            await anyio.sleep_forever()
+        finally:
+            cut_short.append(True)
+
+    async def refused():
+        with pytest.raises(CommitError, match="another member"):
+            await group.load("t")
+
+    with patch.object(Cluster, "producer", slow_producer):
+        async with member(kafka, topic) as group, anyio.create_task_group() as tasks:
+            tasks.start_soon(refused)
+            await starting.wait()
+            group.hurry()
+            for _ in range(10):
+                await anyio.lowlevel.checkpoint()
+            assert cut_short
 
 
 async def test_a_record_that_is_too_large_costs_one_commit_and_then_only_itself(kafka, topic):
