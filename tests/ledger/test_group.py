@@ -5,6 +5,7 @@ import anyio
 import pytest
 
 from tests.ledger.world import GROUP_FAULTS, add_group, add_poller, world
+from tests.servers.kafka_cluster import KafkaCluster
 from tests.support.program import run_clustertap
 from tests.support.waiting import async_wait_until
 
@@ -38,6 +39,29 @@ async def test_three_members_give_each_interval_and_event_exactly_once(own_kafka
     audit = run_clustertap("audit", "-c", config, "--problems", "--exclude=clustertap.*", "--exclude=rdma.*")
     assert "holes 0, overlaps 0, duplicates 0," in audit.stdout
     assert "duplicate events 0" in audit.stdout
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with KafkaCluster(tmp_path_factory.mktemp("kafka")) as made:
+        yield made
+
+
+async def test_a_group_commits_and_hands_over_while_any_one_of_three_brokers_is_down(cluster, topic, tmp_path):
+    async with world(tmp_path, cluster, topic, seed=7) as made:
+        add_group(made)
+        await made.begin()
+        for fault, node, member in zip(("kill", "pause", "stop"), cluster.nodes, made.members, strict=True):
+            await anyio.to_thread.run_sync(getattr(node, fault))
+            await made.kill_in_commit(member)
+            await made.settle()
+            if fault == "pause":
+                node.resume()
+            await anyio.to_thread.run_sync(cluster.start)
+        verdict = await made.end()
+    assert verdict.faults == []
+    assert {*SHARED, "rdma"} <= (+verdict.exact).keys()
+    assert verdict.duplicates.keys() <= {"rdma"}
 
 
 async def test_a_poller_takes_its_state_into_a_group_whose_config_then_changes_member_by_member(kafka, topic, tmp_path):

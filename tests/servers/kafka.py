@@ -53,10 +53,11 @@ class Kafka(Server):
         self._listeners = {}
         self.address = self._listen("CLIENT", "PLAINTEXT")
         self.port = int(self.address.rpartition(":")[2])
+        self.controller_address = self._listen("CONTROLLER", "PLAINTEXT")
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
-            "controller.quorum.voters": f"1@{self._listen('CONTROLLER', 'PLAINTEXT')}",
+            "controller.quorum.voters": f"1@{self.controller_address}",
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "CLIENT",
             "log.dirs": self.directory / "data",
@@ -82,7 +83,12 @@ class Kafka(Server):
             settings["super.users"] = "User:ANONYMOUS"
         settings |= self._listener_settings() | (properties or {})
         self._properties = self.directory / "server.properties"
-        self._properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+        self.configure(settings)
+
+    def configure(self, settings):
+        """These override earlier ones from the next start."""
+        with self._properties.open("a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in settings.items())
 
     def start(self):
         """Starts the broker, on the same data and ports as before if it has run, and waits until it serves."""
@@ -187,7 +193,7 @@ class Kafka(Server):
             topics = self.admin(lambda client: client.describe_topics())
         except (KafkaError, TimeoutError):
             return False
-        return all(partition["leader"] == 1 for topic in topics for partition in topic["partitions"])
+        return all(partition["leader"] != -1 for topic in topics for partition in topic["partitions"])
 
     def _listen(self, name, protocol, host="127.0.0.1"):
         address = f"{host}:{free_port()}"
