@@ -128,5 +128,22 @@ class Troubles:
             self.report(subject, message)
 
 
+class SharedTrouble:
+    """A fault that can strike thousands of targets at once. It is logged as one, which ends when the last is well."""
+
+    def __init__(self, owner: str) -> None:
+        self._troubles = Troubles(owner)
+        self._struck: set[str] = set()
+
+    def note(self, target: str, message: str | None) -> None:
+        if message is not None:
+            self._struck.add(target)
+            self._troubles.report("", message)
+        elif target in self._struck:
+            self._struck.remove(target)
+            if not self._struck:
+                self._troubles.clear("")
+
+
 def describe_bug(error: Exception) -> str:
     return f"unexpected {type(error).__name__}, which is a bug"

@@ -2,7 +2,7 @@
 
 With a store, the tracker is ahead of the truth from the moment it has tracked a reading until that is committed.
 If the commit fails, the poller goes back to what is stored, so that the next delta covers the lost one. Until it can,
-it goes on polling for the sake of the gauges.
+it goes on polling for the sake of the gauges. What is stored also shows whether only the answer to the commit was lost.
 """
 
 from typing import Any
@@ -51,6 +51,7 @@ class Poller:
         self._memory: object = None
         self._saved = saved
         self._in_step = False  # whether the baselines and memory are those of the last commit
+        self._in_doubt: tuple[Commit, Batch] | None = None  # a commit that failed, and may yet have taken effect
 
     async def poll(self, missed: int = 0) -> None:
         """Never raises: the outcome is in `status` and in the log."""
@@ -67,7 +68,8 @@ class Poller:
         else:
             status.up, status.error, status.last_success = True, None, started.wall
             status.errors += bool(problems)
-            self._troubles.set_all(problems)
+            self._troubles.set_all({subject: text for subject, text in problems.items() if subject != COMMIT})
+        self._journal.trouble.note(self.target.name, problems.get(COMMIT))
         status.problems = problems
         status.polls += 1
         status.missed += missed
@@ -132,8 +134,18 @@ class Poller:
         commit = Commit(
             target=self.target.name, local=self.target.local, based_on=self._saved, state=saved, patience=patience
         )
-        await self._journal.commit(store, commit, batch)
+        try:
+            await self._journal.commit(store, commit, batch)
+        except CommitError:
+            self._in_doubt = commit, batch
+            raise
         self._saved = saved
+
+    async def _resolve_doubt(self, store: Store) -> None:
+        doubt, self._in_doubt = self._in_doubt, None
+        if doubt and doubt[0].state == self._saved:
+            with anyio.CancelScope(shield=True):
+                await self._journal.release(store, *doubt)
 
     async def save(self) -> bytes:
         if self._saved is not None and not self._in_step:  # stopped before its first poll
@@ -147,6 +159,7 @@ class Poller:
     async def _restore(self) -> None:
         if self._store is not None:
             self._saved = await self._store.load(self.target.name)
+            await self._resolve_doubt(self._store)
         baselines, memory = Baselines(), None
         if self._saved is not None:
             loader, breaks = state.Loader(self._saved, self.target.memory_type), Breaks()
@@ -162,5 +175,6 @@ class Poller:
         self._baselines, self._memory, self._in_step = baselines, memory, True
 
     async def aclose(self) -> None:
+        self._journal.trouble.note(self.target.name, None)
         self._baselines.end()
         await self.target.aclose()

@@ -96,7 +96,7 @@ class Loader:
         try:
             version, first, *pages = msgspec.msgpack.decode(self._state, type=list)
             if version > FORMAT_VERSION:
-                raise NewerStateError(f"its state has format {version}, from a newer clustertap")
+                raise NewerStateError(f"a state has format {version}, from a newer clustertap")
             self._load_header(unpack(first, _Header))
             for page in pages:
                 self._load_page(unpack(page, _Page))

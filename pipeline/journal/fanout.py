@@ -10,6 +10,7 @@ from pipeline.durable import Commit, DurableSink, Group, Store
 from pipeline.encoded import Records
 from pipeline.journal.outlet import Outlet
 from pipeline.journal.queue import WRITE_SIZE, MemoryQueue
+from pipeline.log import SharedTrouble
 from pipeline.records import Batch
 from pipeline.source import Target
 
@@ -24,6 +25,7 @@ class Journal:
         self.disk = disk
         self.group = group
         self.outlets: dict[str, Outlet] = {}
+        self.trouble = SharedTrouble("commit")
 
     def store_for(self, target: Target[Any]) -> Store | None:
         return self.disk if target.local else self.group or self.disk
@@ -39,16 +41,20 @@ class Journal:
     async def commit(self, store: Store, commit: Commit, batch: Batch) -> None:
         """Commit a poll with the records of each durable sink. Other sinks get deltas and events only after that.
 
-        If it raises `CommitError`, the next poll covers this one's growth, and no sink must have counted it already.
+        If it raises `CommitError`, the next poll may cover this one's growth, so no sink must have counted it already.
         """
         durable = {name: outlet for name, outlet in self.outlets.items() if isinstance(outlet.sink, DurableSink)}
         commit.records = {name: await _encode(outlet, batch) for name, outlet in durable.items()}
         await self.offer_gauges(batch)
         await store.commit(commit)
+        await self.release(store, commit, batch)
+
+    async def release(self, store: Store, commit: Commit, batch: Batch) -> None:
+        """Deliver and count what had to wait until the poll was known to have committed."""
         await _put(self._volatile(), batch, gauges=False)
         if store is self.group:
-            for name, outlet in durable.items():
-                outlet.queue.count_written(sum(map(len, commit.records[name])), commit.rejected.get(name, 0))
+            for name, records in commit.records.items():
+                self.outlets[name].queue.count_written(sum(map(len, records)), commit.rejected.get(name, 0))
 
     def _volatile(self) -> list[Outlet]:
         return [outlet for outlet in self.outlets.values() if not isinstance(outlet.sink, DurableSink)]

@@ -1,6 +1,7 @@
 """The real program, with handles for faults that cannot be aimed from outside: `python -m tests.ledger.rigged ARGS`.
 
 SIGUSR1 makes it kill -9 itself in the middle of its next commit, and SIGUSR2 in the middle of its next send.
+SIGWINCH loses Kafka's answer to its next commit, which takes effect.
 Its wall clock is off by the seconds in the file $LEDGER_CLOCK. With $LEDGER_HOST, its steady clock passes for another
 host's. With $LEDGER_SPLIT_COMMIT it has the very fault that the ledger is there to find.
 """
@@ -32,6 +33,18 @@ def die_before(owner, name, number, when=lambda *_: True):
     setattr(owner, name, rigged)
 
 
+def lose_answers():
+    original = AIOKafkaProducer.commit_transaction
+
+    async def rigged(self):
+        await original(self)
+        if signal.SIGWINCH in armed:
+            armed.remove(signal.SIGWINCH)
+            raise TimeoutError
+
+    AIOKafkaProducer.commit_transaction = rigged
+
+
 def commit_in_two(self, states, parcels, trims):
     with self._transaction(synced=True):
         self._write_states(states, time.time())
@@ -46,11 +59,12 @@ def offset_wall_clock(file):
 
 
 if __name__ == "__main__":
-    for number in (signal.SIGUSR1, signal.SIGUSR2):
+    for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGWINCH):
         signal.signal(number, lambda number, _: armed.add(number))
     die_before(Database, "_write_parcels", signal.SIGUSR1, lambda _, parcels, __: any(p.records > 50 for p in parcels))
     die_before(AIOKafkaProducer, "commit_transaction", signal.SIGUSR1)
     die_before(Shipment, "_land", signal.SIGUSR2)
+    lose_answers()
     offset_wall_clock(Path(os.environ["LEDGER_CLOCK"]))
     if host := os.environ.get("LEDGER_HOST"):
         clock._steady_clock_id = lambda: host

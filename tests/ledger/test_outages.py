@@ -35,14 +35,14 @@ async def only_gauges_go_on(member):
     assert not (await member.status())["ready"]
 
 
-def assert_no_growth_is_printed_twice(member):
+def assert_printed_intervals_tile(member):
     by_series = defaultdict(list)
     for record in printed(member):
         if "since" in record:
             by_series[record["name"], str(record["labels"])].append(record)
     assert by_series
     assert all(
-        after["since"] >= before["time"] for records in by_series.values() for before, after in pairwise(records)
+        after["since"] == before["time"] for records in by_series.values() for before, after in pairwise(records)
     )
 
 
@@ -62,12 +62,17 @@ async def test_a_broker_that_is_down_stops_no_other_sink_and_a_group_still_gives
         made.members, made.topic = [], f"{topic}-group"
         member = made.add(with_stdout(made.document("member", ["mesos"], group={**made.group(), "partitions": 1})))
         await made.begin()
+        await made.lose_answer(member)
+        await async_wait_until(lambda: "commit: recovered" in member.process.log, what="the state to be read again")
         own_kafka.kill()
         await only_gauges_go_on(member)
         await anyio.to_thread.run_sync(own_kafka.start)
         verdict = await made.end()
         assert (verdict.faults, verdict.excused, verdict.duplicates) == ([], 0, {})
-        assert_no_growth_is_printed_twice(member)
+        assert_printed_intervals_tile(member)
+        faults = [line.partition(" warning ")[2] for line in member.process.log.splitlines() if "cannot commit" in line]
+        assert len(faults) == len(set(faults))
+        assert all(fault.startswith("commit: ") for fault in faults)  # not once for each target
 
 
 @contextmanager
@@ -97,7 +102,7 @@ async def test_a_full_disk_loses_no_growth_and_a_read_only_one_is_refused(kafka,
             verdict = await made.end()
             assert verdict.faults == []
             assert verdict.exact["rdma"] > 10
-            assert_no_growth_is_printed_twice(poller)
+            assert_printed_intervals_tile(poller)
             await poller.stop()
 
         subprocess.run(["mount", "-o", "remount,ro", disk], check=True)  # noqa: ASYNC221 - nothing else is running

@@ -137,6 +137,9 @@ class World:
         assert member.process.returncode == -signal.SIGKILL, member.process.describe()
         await member.start()
 
+    async def lose_answer(self, member):
+        (await self._an_owner(member)).process.signal(signal.SIGWINCH)
+
     async def _an_owner(self, preferred):
         async def find():
             for member in (preferred, *self.members):
@@ -186,7 +189,7 @@ FAULTS = {
     "freeze_broker": 1,
     "trouble_target": 16,
 }
-GROUP_FAULTS = FAULTS | {"freeze": 3}
+GROUP_FAULTS = FAULTS | {"freeze": 3, "lose_answer": 3}
 
 
 @asynccontextmanager

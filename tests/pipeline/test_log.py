@@ -30,6 +30,15 @@ def test_a_fault_that_flaps_is_logged_again_only_after_five_minutes(logged, cloc
     assert logged() == ["t: refused", "t: recovered"] * 2
 
 
+def test_a_fault_of_many_targets_is_one_line_and_ends_with_the_last_of_them(logged, clock):
+    trouble = log.SharedTrouble("commit")
+    for target, message in [("a", "it is down"), ("b", "it is down"), ("a", None), ("c", None)]:
+        trouble.note(target, message)
+    assert logged() == ["commit: it is down"]
+    trouble.note("b", None)
+    assert logged() == ["commit: it is down", "commit: recovered"]
+
+
 def test_a_flood_of_faults_is_capped_and_does_not_hide_that_the_whole_is_down(logged, clock):
     troubles = log.Troubles("t")
     troubles.set_all({f"part {number}": "unreadable" for number in range(1000)})
