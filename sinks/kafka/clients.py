@@ -9,6 +9,11 @@ import anyio
 from aiokafka import AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient
 
+from pipeline import ConfigError
+
+# OSError includes time-outs and TLS. aiokafka fails an assertion when a broker that is starting lists no brokers yet.
+FAILURES = (errors.KafkaError, OSError, EOFError, AssertionError, ConfigError)
+
 _CLOSE_SECONDS = 1.0
 _closing: set[asyncio.Task[None]] = set()  # the loop itself holds tasks only weakly
 

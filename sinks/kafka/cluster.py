@@ -1,6 +1,5 @@
 """Reaching a Kafka cluster: clients, topics, and errors that name their cause."""
 
-import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -9,21 +8,20 @@ from typing import Any
 import anyio
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.conn import create_conn
 from msgspec import Struct
 
-from pipeline import ConfigError, SinkError
+from pipeline import SinkError
 from pipeline.log import log
 from pipeline.text import describe
 from sinks.kafka import gssapi_login
-from sinks.kafka.clients import close, own_cancellations
-from sinks.kafka.config import Broker, KafkaConfig
+from sinks.kafka.clients import FAILURES, close, own_cancellations
+from sinks.kafka.config import KafkaConfig
+from sinks.kafka.reaching import answering_broker
 
-# OSError includes time-outs and TLS. aiokafka fails an assertion when a broker that is starting lists no brokers yet.
-FAILURES = (errors.KafkaError, OSError, EOFError, AssertionError, ConfigError)
 REQUEST_SECONDS = 10.0
 
 _NOT_READY = "no broker is ready yet"
+_NO_REQUEST = "it takes the connection but not a request; check that tls and sasl fit that listener"
 _APPEAR_SECONDS = 5.0  # for a new topic to reach every broker's metadata
 _TOPIC_EXISTS = 36
 _NOT_AUTHORIZED = 29
@@ -56,6 +54,8 @@ def explain(error: BaseException) -> str:
         return f"{cure} ({error})"
     if isinstance(error, errors.ProducerFenced):
         return "another member has taken over"
+    if isinstance(error, errors.NodeNotReadyError):
+        return "a broker is down, or cannot be reached by the name it gives for itself; see its advertised.listeners"
     if isinstance(error, AssertionError):
         return _NOT_READY
     if isinstance(error, TimeoutError):
@@ -91,8 +91,10 @@ class Cluster:
         client = None
         try:
             try:
-                client = client_type(bootstrap_servers=list(self.config.brokers), **self._security(), **options)
-                with anyio.fail_after(REQUEST_SECONDS * (len(self.config.brokers) + 0.5)), own_cancellations():
+                security = self._security()
+                broker = await answering_broker(self.config, security)
+                client = client_type(bootstrap_servers=broker, **security, **options)
+                with anyio.fail_after(REQUEST_SECONDS * 1.5), own_cancellations():
                     await client.start()
             except BaseException:
                 if client is not None:
@@ -100,32 +102,10 @@ class Cluster:
                 self._tls = None  # certificates may have been renewed, so load them again
                 raise
         except (errors.KafkaConnectionError, EOFError):
-            raise SinkError(await self._why_unreachable()) from None
+            raise SinkError(f"cannot reach {broker}: {_NO_REQUEST}") from None
         except FAILURES as error:
             raise SinkError(explain(error)) from None
         return client
-
-    async def _why_unreachable(self) -> str:
-        """aiokafka raises one error for every cause, so knock once more to learn which it is."""
-        return "; ".join([f"cannot reach {broker}: {await self._knock(broker)}" for broker in self.config.brokers[:3]])
-
-    async def _knock(self, broker: Broker) -> str:
-        try:
-            (await create_conn(broker.host, broker.port, **self._security())).close()
-        except ssl.SSLCertVerificationError as error:
-            return f"{error.verify_message}; set tls.ca_file to the authority that signed its certificate"
-        except gssapi_login.LoginFailedError as error:
-            return str(error.args[0])
-        except (errors.SaslAuthenticationFailed, errors.UnsupportedSaslMechanismError) as error:
-            keys = "kerberos" if self.config.kerberos else "sasl.mechanism, sasl.username and sasl.password"
-            return f"{error}; check {keys}"
-        except TimeoutError:
-            return "it does not answer"
-        except (errors.KafkaError, EOFError, ConnectionResetError, ssl.SSLError) as error:
-            return f"it ends the connection ({type(error).__name__}); check that tls and sasl fit that listener"
-        except FAILURES as error:
-            return os.strerror(error.errno) if isinstance(error, ConnectionError) and error.errno else describe(error)
-        return "it takes the connection but not a request; check that tls and sasl fit that listener"
 
     async def producer(self, transactional_id: str | None = None) -> AIOKafkaProducer:
         """With an id, starting it fences any earlier producer of that id, and ends that one's transaction."""
@@ -193,12 +173,7 @@ def missing_topic(name: str) -> str:
 
 async def _survey(admin: AIOKafkaAdminClient) -> tuple[int, dict[str, int]]:
     """Asks for all topics, since asking for one by name makes many brokers create it with their own defaults."""
-    try:
-        brokers = (await admin.describe_cluster())["brokers"]
-    except errors.NodeNotReadyError:
-        raise SinkError(
-            "a broker cannot be reached by the name it gives for itself; see its advertised.listeners"
-        ) from None
+    brokers = (await admin.describe_cluster())["brokers"]
     if not brokers:
         raise SinkError(_NOT_READY)
     described = await admin.describe_topics()

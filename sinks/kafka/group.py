@@ -16,8 +16,8 @@ from pipeline.errors import CommitError
 from pipeline.log import Troubles, describe_bug, log
 from pipeline.status import GroupStatus
 from sinks.kafka import stored
-from sinks.kafka.clients import close, own_cancellations
-from sinks.kafka.cluster import FAILURES, Cluster, Topic, data_topics, explain
+from sinks.kafka.clients import FAILURES, close, own_cancellations
+from sinks.kafka.cluster import Cluster, Topic, data_topics, explain
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.membership import NOT_OURS, Membership
 from sinks.kafka.sending import RefusedError, Shipment

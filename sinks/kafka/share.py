@@ -23,8 +23,8 @@ from pipeline.durable import Commit
 from pipeline.errors import CommitError
 from pipeline.journal.queue import WRITE_SIZE
 from pipeline.log import Troubles, describe_bug
-from sinks.kafka.clients import close, own_cancellations
-from sinks.kafka.cluster import FAILURES, REQUEST_SECONDS, Cluster, explain
+from sinks.kafka.clients import FAILURES, close, own_cancellations
+from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, explain
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.membership import NOT_OURS
 from sinks.kafka.reading import read_to_end

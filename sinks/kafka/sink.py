@@ -8,8 +8,8 @@ from aiokafka import AIOKafkaProducer
 from pipeline import SinkError
 from pipeline.durable import DurableSink
 from pipeline.encoded import Records
-from sinks.kafka.clients import close, own_cancellations
-from sinks.kafka.cluster import FAILURES, Cluster, data_topics, explain, missing_topic
+from sinks.kafka.clients import FAILURES, close, own_cancellations
+from sinks.kafka.cluster import Cluster, data_topics, explain, missing_topic
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.sending import Limits, RefusedError, Shipment
 

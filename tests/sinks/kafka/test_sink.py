@@ -2,12 +2,15 @@
 
 import json
 import os
+import socket
+from functools import partial
 from pathlib import Path
 
 import anyio
 import pytest
 import trustme
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.conn import collect_hosts
 from aiokafka.partitioner import DefaultPartitioner
 
 from pipeline import SinkError
@@ -31,6 +34,16 @@ async def write(sink, *batches):
 
 def sasl(kafka, mechanism="PLAIN", **changes):
     return {"mechanism": mechanism, "username": kafka.username, "password": kafka.password, **changes}
+
+
+async def test_a_broker_that_never_answers_holds_up_no_client(kafka, topic, monkeypatch):
+    monkeypatch.setattr("random.sample", lambda brokers, _: brokers)
+    monkeypatch.setattr("aiokafka.client.collect_hosts", partial(collect_hosts, randomize=False))
+    monkeypatch.setattr("sinks.kafka.cluster.REQUEST_SECONDS", 3600)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        brokers = [f"127.0.0.1:{silent.getsockname()[1]}", f"127.0.0.1:{free_port()}", kafka.address]
+        await write(sink_for(brokers, topic), samples(1))
+    assert len(kafka.read(topic)) == 1
 
 
 async def test_records_arrive_keyed_compressed_and_where_any_client_would_put_them(kafka, topic):
