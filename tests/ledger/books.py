@@ -46,6 +46,13 @@ def judge(samples, events, growth, event_ids):
     return verdict
 
 
+def assert_balanced(records, simulator):
+    """For the records of one poller that repeats nothing. Gives how many series grew and sum exactly."""
+    verdict = judge(records, [], simulator.growth(), set())
+    assert (verdict.faults, verdict.duplicates) == ([], {}), verdict
+    return verdict.exact.total()
+
+
 def _note(verdict, seen, identity, record):
     if seen.setdefault(identity, record) is not record:
         verdict.duplicates[record["name"].partition(".")[0]] += 1

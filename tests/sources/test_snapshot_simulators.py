@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from contextlib import suppress
-from itertools import pairwise
 from random import Random
 
 import msgspec
@@ -12,6 +11,7 @@ from pipeline import SourceError
 from pipeline.simulator import Site
 from sources.mesos.simulator import MesosSimulator
 from sources.scoot.simulator import ScootSimulator
+from tests.ledger.books import assert_balanced
 from tests.support.tap import Tap
 
 pytestmark = pytest.mark.anyio
@@ -25,15 +25,14 @@ CASES = {
 
 
 async def keep_ledger(kind, simulator, clock, directory, random, fault_rate):
-    """Each series' records. A step is a second, and the poller is now and then down for up to twenty."""
-    ledger = defaultdict(list)
+    """All the records. A step is a second, and the poller is now and then down for up to twenty."""
+    ledger = []
     faults = [fault for fault in simulator.faults if fault != "hang"]  # which would take real seconds
 
     async def poll():
         with suppress(SourceError):
             await tap.discover()
-        for record in await tap.poll():
-            ledger[record["name"], tuple(sorted(record["labels"].items()))].append(record)
+        ledger.extend(await tap.poll())
 
     async with simulator.serve(Site(directory)) as table, Tap(kind, table) as tap:
         await poll()
@@ -59,18 +58,8 @@ async def keep_ledger(kind, simulator, clock, directory, random, fault_rate):
 async def test_deltas_sum_to_the_truth_unless_flagged(kind, seed, fault_rate, clock, tmp_path):
     simulator = CASES[kind](seed)
     ledger = await keep_ledger(kind, simulator, clock, tmp_path, Random(seed), fault_rate)
-    assert not [name for name, _ in ledger if ".raw." in name]
-    exact = 0
-    for series, truth in simulator.growth().items():
-        records = ledger[series]
-        assert all(later["since"] == earlier["time"] for earlier, later in pairwise(records)), series
-        total = sum(record.get("delta", 0) for record in records)
-        if any({"reset", "incomplete"} & set(record.get("flags", ())) for record in records):
-            assert total <= truth, series
-        else:
-            assert total == truth, series
-            exact += truth > 0
-    assert fault_rate or exact >= 10
+    assert not [record for record in ledger if ".raw." in record["name"]]
+    assert assert_balanced(ledger, simulator) >= (0 if fault_rate else 10)
     assert sum(simulator.growth().values()) > 1000
 
 

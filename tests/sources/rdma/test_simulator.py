@@ -1,20 +1,18 @@
 """The simulator through the real source: whatever happens, the numbers add up or say why not."""
 
 import random
-from collections import defaultdict
-from itertools import pairwise
 
 import anyio
 import pytest
 
 from pipeline.simulator import Site
 from sources.rdma.simulator import RdmaSimulator
+from tests.ledger.books import assert_balanced
 from tests.support.tap import Tap
 from tests.support.waiting import async_wait_until
 
 pytestmark = pytest.mark.anyio
 
-EXCUSES = {"reset", "saturated", "incomplete"}
 STEP = 0.01
 
 
@@ -27,25 +25,6 @@ async def settle(tap, records):
         return not tap.problems and sum(record["name"] == "rdma.port.speed_bytes_per_second" for record in polled) == 4
 
     await async_wait_until(all_is_well, interval=STEP)
-
-
-def check_ledger(simulator, records):
-    """Gives the number of counters that grew and added up exactly."""
-    by_series = defaultdict(list)
-    for record in records:
-        by_series[record["name"], tuple(pair for pair in record["labels"].items() if pair[0] != "host")].append(record)
-    exact = 0
-    for series, truth in simulator.growth().items():
-        samples = by_series[series]
-        assert len(samples) > 1, series
-        assert all(later["since"] == earlier["time"] for earlier, later in pairwise(samples)), series
-        total = sum(sample.get("delta", 0) for sample in samples)
-        if any(EXCUSES.intersection(sample.get("flags", ())) for sample in samples):
-            assert total <= truth, series
-        else:
-            assert total == truth, series
-            exact += truth > 0
-    return exact
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -65,7 +44,7 @@ async def test_the_ledger_holds_through_faults_and_restarts(tmp_path, seed):
                 if chance.random() < 0.7:
                     records += await tap.poll()
         await settle(tap, records)
-    assert check_ledger(simulator, records) >= 10
+    assert assert_balanced(records, simulator) >= 10
 
 
 async def test_a_wrap_is_exact(tmp_path):
@@ -79,7 +58,7 @@ async def test_a_wrap_is_exact(tmp_path):
             await anyio.sleep(0.1)  # a wrap is believed only at a rate that hardware can reach
             records += await tap.poll()
     assert [record["flags"] for record in records if "flags" in record] == [["wrap"]]
-    assert check_ledger(simulator, records) >= 40
+    assert assert_balanced(records, simulator) >= 40
 
 
 async def test_it_serves_again_where_it_served_before(tmp_path):

@@ -10,7 +10,8 @@ import pytest
 from pipeline import SourceError
 from pipeline.simulator import Site
 from sources.yarn.simulator import SIMULATOR
-from tests.sources.yarn.checks import assert_once_each, assert_tiles, by_series, select, total
+from tests.ledger.books import assert_balanced
+from tests.sources.yarn.checks import assert_once_each, select, total
 from tests.support.tap import Tap
 
 pytestmark = pytest.mark.anyio
@@ -59,27 +60,13 @@ async def poll_in_vain(target, memory):
     assert msgspec.msgpack.encode(memory) == before
 
 
-def check_totals(simulator, records):
-    """Gives how many series grew, and were exact."""
-    series, exact = by_series(records), 0
-    for key, truth in simulator.growth().items():
-        assert_tiles(series[key])
-        summed = sum(record.get("delta", 0) for record in series[key])
-        if any(LOWER_BOUND & set(record.get("flags", ())) for record in series[key]):
-            assert summed <= truth, key
-        else:
-            assert summed == truth, key
-            exact += truth > 0
-    return exact
-
-
 @pytest.mark.parametrize("seed", range(6))
 async def test_the_bill_is_exact_or_flagged_through_any_fault(seed, tmp_path):
     clock = Clock()
     simulator = SIMULATOR(seed, clock=clock)
     records, events = await run_with_faults(simulator, clock, Site(tmp_path), seed, SIMULATOR.faults)
 
-    assert check_totals(simulator, records) > 0
+    assert assert_balanced(records, simulator) > 0
     assert_once_each(events)
     lasting = ("created", "launched", "finished")
     assert {event["id"] for event in events if event["name"].endswith(lasting)} == simulator.event_ids()
@@ -101,7 +88,7 @@ async def test_broken_replies_and_long_gaps_cost_nothing(seed, tmp_path):
     records, events = await run_with_faults(simulator, clock, Site(tmp_path), seed, ["cut_reply", "error_page"], 90)
 
     assert not [record for record in records if LOWER_BOUND & set(record.get("flags", ()))]
-    assert check_totals(simulator, records) > 40
+    assert assert_balanced(records, simulator) > 40
     assert simulator.event_ids() <= {event["id"] for event in events}
     for measure in "memory_mebibyte_seconds", "core_seconds":
         assert total(records, f"yarn.application.{measure}") == total(records, f"yarn.usage.{measure}")
@@ -113,7 +100,7 @@ async def test_what_a_forgetful_resource_manager_drops_is_flagged(tmp_path):
     simulator.cluster.finished = deque(maxlen=8)
     records, events = await run_with_faults(simulator, clock, Site(tmp_path), 1, ["cut_reply"], 40)
 
-    check_totals(simulator, records)
+    assert_balanced(records, simulator)
     assert_once_each(events)
     assert Counter(event["attributes"]["reason"] for event in select(events, "yarn.usage.missed")).keys() == {"dropped"}
     assert select(events, "yarn.application.lost")
