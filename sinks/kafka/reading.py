@@ -7,8 +7,12 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from pipeline import SinkError
 from pipeline.broker import ReadOptions
+from pipeline.log import Troubles
+from sinks.kafka.clients import FAILURES
 from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, missing_topic
 from sinks.kafka.config import KafkaConfig
+
+_QUIET_MILLISECONDS = 3000
 
 
 async def read_to_end(
@@ -45,6 +49,16 @@ async def read(config: KafkaConfig, options: ReadOptions) -> AsyncGenerator[list
 
 
 async def _follow(consumer: AIOKafkaConsumer) -> AsyncIterator[list[ConsumerRecord]]:
+    """aiokafka waits out an outage in silence, so a quiet spell is told from one by asking."""
+    troubles = Troubles("Kafka")
     while True:
-        for records in (await consumer.getmany(timeout_ms=1000)).values():
+        if not (fetched := await consumer.getmany(timeout_ms=_QUIET_MILLISECONDS)):
+            try:
+                with anyio.fail_after(REQUEST_SECONDS):
+                    await consumer.topics()
+            except FAILURES:
+                troubles.report("", "no broker answers; waiting for one")
+                continue
+        troubles.clear("")
+        for records in fetched.values():
             yield records

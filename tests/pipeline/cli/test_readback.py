@@ -5,6 +5,7 @@ import random
 import subprocess
 
 import pytest
+from aiokafka import AIOKafkaProducer
 
 from pipeline.audit import Audit
 from tests.support.ports import free_port
@@ -116,3 +117,23 @@ def test_a_missing_topic_or_broker_exits_1(kafka, topic):
     dead = f"127.0.0.1:{free_port()}"
     refused = run_clustertap("audit", "--kafka", dead)
     assert (refused.returncode, refused.stderr) == (1, f"clustertap: cannot reach {dead}: Connection refused\n")
+
+
+def test_tail_says_when_its_broker_is_gone_and_then_goes_on(own_kafka, topic, program):
+    def send(record):
+        async def call(_):
+            async with AIOKafkaProducer(bootstrap_servers=own_kafka.address) as producer:
+                await producer.send_and_wait(topic, json.dumps(record).encode())
+
+        own_kafka.admin(call)
+
+    own_kafka.create_topic(topic)
+    send(FIRST)
+    tail = program("tail", "--kafka", own_kafka.address, "--topic", topic, "--json", "--from-start")
+    tail.wait_until(tail.records)
+    own_kafka.kill()
+    tail.wait_for_log("no broker answers")
+    own_kafka.start()
+    send(counter(10, 20))
+    tail.wait_for_log("recovered")
+    tail.wait_until(lambda: tail.records() == [FIRST, counter(10, 20)])
