@@ -53,6 +53,14 @@ def run(options):
             _settled(members)
             yield Result("after kill -9, until polling resumes", _handover(members, "kill"), "s", at_most=30)
 
+        starts = []
+        for run_number in range(rounds):
+            with ExitStack() as stack:
+                start, group = time.monotonic(), {"name": f"new{run_number}"}
+                _settled([stack.enter_context(service(f"m{n}", group=group)) for n in range(4)])
+                starts.append(time.monotonic() - start)
+        yield Result("4 started at once: the slowest run, until every target has had two good polls", max(starts), "s")
+
 
 def _written(kafka):
     """It is measured before any segment is full, so nothing has been compacted."""
@@ -75,16 +83,15 @@ def _settled(members):
 
 
 def _handover(members, how):
-    """From the signal until the others own every target, and each has committed a poll of one that it took over."""
+    """From the signal until the others have committed a poll of every target that it had."""
     leaving = members.pop()
     orphans = {target["name"] for target in _mesos_targets(leaving)}
     start = time.monotonic()
     getattr(leaving.measured.popen, how)()
 
     def resumed():
-        taken = [[target for target in _mesos_targets(member) if target["name"] in orphans] for member in members]
-        committed = all(any(target["up"] and not target["problems"] for target in own) for own in taken if own)
-        return sum(map(len, taken)) == len(orphans) and committed
+        targets = (target for member in members for target in _mesos_targets(member))
+        return orphans <= {target["name"] for target in targets if target["up"] and not target["problems"]}
 
     wait_until(resumed, 90, "the handover", interval=0.3)
     return time.monotonic() - start
