@@ -23,10 +23,8 @@ from pipeline.naming import Namer
 from pipeline.records import Batch
 from pipeline.settings import Duration
 from pipeline.source import Reading, Target
-from pipeline.status import TargetStatus
+from pipeline.status import COMMIT, TargetStatus
 from pipeline.tracker import Policy, Tracker, describe_skipped
-
-COMMIT = "commit"  # the subject of a store's failure, among a target's problems
 
 
 class Poller:

@@ -9,7 +9,7 @@ from pipeline.catalog import Kind, Metric
 from pipeline.config import SourceEntry, TopLevel
 from pipeline.records import Number
 from pipeline.source import Context, Part, Reading, Source, SourceConfig, SourcePlugin, Target
-from pipeline.status import Drop, Status
+from pipeline.status import COMMIT, Drop, Status
 
 _COUNTER, _GAUGE = Kind.COUNTER, Kind.GAUGE
 _TARGET, _SINK, _GROUP = ("cluster", "instance", "source", "target"), ("sink",), ("group",)
@@ -20,6 +20,7 @@ METRICS = (
     Metric("clustertap.process.cpu_seconds", _COUNTER, "CPU time used, user and system.", "seconds"),
     Metric("clustertap.process.resident_memory_bytes", _GAUGE, "Memory in use.", "bytes"),
     Metric("clustertap.process.reload_failed", _GAUGE, "1 if the last reload was refused; the old config is in force."),
+    Metric("clustertap.process.uncommitted_targets", _GAUGE, "Targets whose polls state_dir or the group cannot take."),
     Metric("clustertap.target.up", _GAUGE, "1 if the last poll got an answer.", labels=_TARGET),
     Metric("clustertap.target.poll_duration_seconds", _GAUGE, "How long the last poll took.", "seconds", _TARGET),
     Metric("clustertap.target.samples", _GAUGE, "Samples in the last poll.", labels=_TARGET),
@@ -63,6 +64,7 @@ class SelfTarget(Target[None]):
         yield ("process.uptime_seconds",), round(status.uptime, 3)
         yield ("process.cpu_seconds",), round(time.process_time() * 1024) / 1024  # so that deltas are exact
         yield ("process.reload_failed",), int(status.reload_error is not None)
+        yield ("process.uncommitted_targets",), sum(COMMIT in target.problems for target in status.targets)
         if (resident := _resident_bytes()) is not None:
             yield ("process.resident_memory_bytes",), resident
         for target in status.targets:

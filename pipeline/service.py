@@ -12,10 +12,9 @@ from pipeline.config import Config
 from pipeline.errors import CommitError, ConfigError
 from pipeline.journal.fanout import Journal
 from pipeline.journal.sinks import Sinks
-from pipeline.poller import COMMIT
 from pipeline.roster import Roster
 from pipeline.selfmetrics import SelfSource
-from pipeline.status import Status
+from pipeline.status import COMMIT, Status
 from pipeline.version import VERSION
 
 _FIXED_KEYS = ("state_dir", "group", "admin")

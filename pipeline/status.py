@@ -17,6 +17,8 @@ _JSON_KEYS = {
     "uptime": "uptime_seconds",
 }
 
+COMMIT = "commit"  # the subject of a store's failure, among a target's problems
+
 
 class TargetStatus(Struct, kw_only=True, rename=_JSON_KEYS):
     name: str

@@ -179,3 +179,20 @@ tests:
           - exp_labels: {severity: critical, host: h, sink: stuck, reason: full}
             exp_annotations: {summary: h has lost records for stuck (full).}
       - {alertname: ClustertapRecordsDropped, eval_time: 40m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'clustertap_process_uncommitted_targets{host="fenced"}', values: 0 9 9 0x17}
+      - {series: 'clustertap_group_joined{host="fenced", group="g"}', values: 1x20}
+      - {series: 'clustertap_process_uncommitted_targets{host="full"}', values: 3x10 0x9}
+      - {series: 'clustertap_process_uncommitted_targets{host="outside"}', values: 0x20}
+      - {series: 'clustertap_group_joined{host="outside", group="g"}', values: 0x10 1x9}
+    alert_rule_test:
+      - alertname: ClustertapNotCommitting
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: full}
+            exp_annotations: {summary: "full cannot commit its polls, so no sink gets deltas or events. Its /readyz says why."}
+          - exp_labels: {severity: critical, host: outside}
+            exp_annotations: {summary: "outside cannot commit its polls, so no sink gets deltas or events. Its /readyz says why."}
+      - {alertname: ClustertapNotCommitting, eval_time: 15m, exp_alerts: []}

@@ -102,6 +102,13 @@ groups:
         annotations:
           summary: "{{ $labels.host }} cannot poll {{ $labels.target }}. Its log and /status say why."
 
+      - alert: ClustertapNotCommitting
+        expr: max by (host) (clustertap_process_uncommitted_targets) > 0 or min by (host) (clustertap_group_joined) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.host }} cannot commit its polls, so no sink gets deltas or events. Its /readyz says why."
+
       - alert: ClustertapSinkBacklog
         expr: max by (host, sink) (clustertap_sink_backlog_age_seconds) > 120
         for: 3m

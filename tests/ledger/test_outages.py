@@ -17,9 +17,14 @@ from tests.support.waiting import async_wait_until
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(600)]
 
+UNCOMMITTED = "clustertap.process.uncommitted_targets"
+
 
 def with_stdout(document):
-    return {**document, "sinks": {**document["sinks"], "stdout": {"include": ["scoot.*", "mesos.*", "rdma.*"]}}}
+    return {
+        **document,
+        "sinks": {**document["sinks"], "stdout": {"include": ["scoot.*", "mesos.*", "rdma.*", UNCOMMITTED]}},
+    }
 
 
 def printed(member):
@@ -33,6 +38,9 @@ async def only_gauges_go_on(member):
     await async_wait_until(lambda: len(printed(member)) > start + 300, what="more gauges")
     assert {record["kind"] for record in printed(member)[start:]} == {"gauge"}
     assert not (await member.status())["ready"]
+    uncommitted = [record["value"] for record in printed(member) if record["name"] == UNCOMMITTED]
+    assert 0 in uncommitted
+    assert uncommitted[-1] > 0
 
 
 def assert_printed_intervals_tile(member):
@@ -55,7 +63,9 @@ async def test_a_broker_that_is_down_stops_no_other_sink_and_a_group_still_gives
         await anyio.to_thread.run_sync(own_kafka.start)
         await made.settle()
         await plain.stop()
-        in_kafka = [record for record in own_kafka.read_json(topic) if record["name"].startswith("rdma.")]
+        in_kafka = [
+            record for record in own_kafka.read_json(topic) if record["name"].startswith(("rdma.", UNCOMMITTED))
+        ]
         assert sorted(map(json.dumps, in_kafka)) == sorted(map(json.dumps, printed(plain)))
         assert plain.process.log.count("Connection refused") == 1
 
