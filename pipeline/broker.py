@@ -19,9 +19,9 @@ class GroupConfig(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", self.name):
-            raise ConfigError("name", "becomes part of topic names, so use letters, digits, - and _")
-        if self.session_timeout < 1:
-            raise ConfigError("session_timeout", 'must be at least "1s"')
+            raise ConfigError("name", "becomes part of topic names, so use up to 100 letters, digits, - and _")
+        if not 1 <= self.session_timeout < 2**31 / 1000:
+            raise ConfigError("session_timeout", 'must be at least "1s", and within what the brokers allow')
 
 
 class ReadOptions(Struct, frozen=True, kw_only=True):

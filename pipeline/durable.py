@@ -69,8 +69,12 @@ class Group(Store):
         """Be a member until cancelled. `on_change` is called when `owns` may answer differently."""
 
     @abstractmethod
-    async def adopt(self, target: str, state: bytes) -> None:
-        """Take in a state from elsewhere, whoever owns the target. It counts unless the group's is later."""
+    async def adopt(self, states: Mapping[str, bytes]) -> list[str]:
+        """Take in states from elsewhere, whoever owns their targets. Gives those for which the group has later ones."""
+
+    @abstractmethod
+    async def probe(self) -> str:
+        """Say what a member would find, or raise `SinkError`, without joining or creating anything."""
 
     @abstractmethod
     def owns(self, target: str) -> bool: ...

@@ -139,10 +139,14 @@ class SharedTrouble:
         if message is not None:
             self._struck.add(target)
             self._troubles.report("", message)
-        elif target in self._struck:
-            self._struck.remove(target)
+        else:
+            self.leave(target)
             if not self._struck:
                 self._troubles.clear("")
+
+    def leave(self, target: str) -> None:
+        """A target that has stopped has not recovered."""
+        self._struck.discard(target)
 
 
 def describe_bug(error: Exception) -> str:

@@ -12,9 +12,9 @@ import anyio
 from pipeline import state
 from pipeline.baselines import Baselines
 from pipeline.breaks import Breaks
-from pipeline.clock import Moment
+from pipeline.clock import Moment, steady_seconds
 from pipeline.config import SourceEntry
-from pipeline.durable import Commit, Group, Store
+from pipeline.durable import Commit, Store
 from pipeline.errors import CommitError, SourceError
 from pipeline.filters import Filter
 from pipeline.journal.fanout import Journal
@@ -51,6 +51,10 @@ class Poller:
         self._in_step = False  # whether the baselines and memory are those of the last commit
         self._in_doubt: tuple[Commit, Batch] | None = None  # a commit that failed, and may yet have taken effect
 
+    def succeed(self, former: "Poller") -> None:
+        """Go on from an earlier poller of the same target, so that its counts continue and it stays ready."""
+        self.status, self._in_doubt = former.status, former._in_doubt
+
     async def poll(self, missed: int = 0) -> None:
         """Never raises: the outcome is in `status` and in the log."""
         status, started = self.status, Moment.now()
@@ -71,7 +75,7 @@ class Poller:
         status.problems = problems
         status.polls += 1
         status.missed += missed
-        status.last_poll, status.duration = started.wall, Moment.now().seconds_since(started)
+        status.last_poll = started.wall
 
     def _failed(self, message: str, bug: Exception | None = None) -> None:
         self.status.up, self.status.error = False, message
@@ -83,32 +87,35 @@ class Poller:
             try:
                 await self._restore()
             except CommitError as error:
-                self._note_uncommitted(error, problems)
+                await self._note_uncommitted(error, problems)
         reading = await self._read()
         problems |= reading.problems
-        with anyio.CancelScope(shield=True):  # once the baselines move, the batch has to reach the journal
-            batch = await self._track(reading, problems)
-            del reading  # it can be large, and the commit can take a while
-            try:
+        try:
+            with anyio.CancelScope(shield=True):  # once the baselines move, the batch has to reach the journal
+                batch = await self._track(reading, problems)
+                del reading  # it can be large, and the commit can take a while
                 await self._deliver(batch)
-            except CommitError as error:
-                self._in_step = False
-                self._note_uncommitted(error, problems)
+        except CommitError as error:
+            await self._note_uncommitted(error, problems)
 
-    def _note_uncommitted(self, error: CommitError, problems: dict[str, str]) -> None:
-        """A poll that a handover cut short is no fault: the new owner's first delta covers it."""
-        if not isinstance(self._store, Group) or self._store.owns(self.target.name):
-            problems[COMMIT] = str(error)
+    async def _note_uncommitted(self, error: CommitError, problems: dict[str, str]) -> None:
+        """A poll that a handover or a stop cut short is no fault: the next owner's first delta covers it."""
+        self._in_step = False
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        problems[COMMIT] = str(error)
 
     async def _read(self) -> Reading[Any]:
-        timeout = self.entry.context.timeout
-        with anyio.move_on_after(timeout):
-            return await self.target.poll(self._memory)
+        timeout, started = self.entry.context.timeout, steady_seconds()
+        try:
+            with anyio.move_on_after(timeout):
+                return await self.target.poll(self._memory)
+        finally:
+            self.status.duration = steady_seconds() - started
         raise SourceError(f"no complete answer within the timeout ({Duration(timeout)})")
 
     async def _track(self, reading: Reading[Any], problems: dict[str, str]) -> Batch:
         tracker = Tracker(self._namer, self._policy, self._baselines)
-        batch, breaks = Batch(), Breaks()
+        batch, breaks, started = Batch(), Breaks(), steady_seconds()
         for step in tracker.track(reading):
             batch.extend(step)
             await breaks.take_if_due()
@@ -116,6 +123,7 @@ class Poller:
             problems["values"] = describe_skipped(tracker.skipped)
         self._memory = reading.memory
         self.status.samples = len(batch.points)
+        self.status.duration += steady_seconds() - started
         return batch
 
     async def _deliver(self, batch: Batch) -> None:
@@ -173,6 +181,6 @@ class Poller:
         self._baselines, self._memory, self._in_step = baselines, memory, True
 
     async def aclose(self) -> None:
-        self._journal.trouble.note(self.target.name, None)
+        self._journal.trouble.leave(self.target.name)
         self._baselines.end()
         await self.target.aclose()

@@ -117,7 +117,7 @@ class Roster:
         del self._running[name]
         self._start_if_due(name)
         if successor := self._running.get(name):
-            successor.poller.status = poller.status  # so that its counts go on, and it stays ready
+            successor.poller.succeed(poller)
         if not self._running:
             self._idle.set()
 

@@ -22,9 +22,11 @@ METRICS = (
     Metric("clustertap.process.reload_failed", _GAUGE, "1 if the last reload was refused; the old config is in force."),
     Metric("clustertap.process.uncommitted_targets", _GAUGE, "Targets whose polls state_dir or the group cannot take."),
     Metric("clustertap.target.up", _GAUGE, "1 if the last poll got an answer.", labels=_TARGET),
-    Metric("clustertap.target.poll_duration_seconds", _GAUGE, "How long the last poll took.", "seconds", _TARGET),
+    Metric(
+        "clustertap.target.poll_duration_seconds", _GAUGE, "The last poll's time, less its commit.", "seconds", _TARGET
+    ),
     Metric("clustertap.target.samples", _GAUGE, "Samples in the last poll.", labels=_TARGET),
-    Metric("clustertap.target.errors", _COUNTER, "Polls that failed, wholly or in part.", labels=_TARGET),
+    Metric("clustertap.target.errors", _COUNTER, "Polls that failed, even in part or in the commit.", labels=_TARGET),
     Metric("clustertap.target.missed_polls", _COUNTER, "Polls left out because the program ran late.", labels=_TARGET),
     Metric("clustertap.sink.up", _GAUGE, "1 unless the last write failed.", labels=_SINK),
     Metric("clustertap.sink.errors", _COUNTER, "Writes that failed, and were tried again.", labels=_SINK),

@@ -31,7 +31,7 @@ class TargetStatus(Struct, kw_only=True, rename=_JSON_KEYS):
     problems: dict[str, str] = {}  # what the last good poll could not read
     last_poll: int | None = None  # Unix milliseconds
     last_success: int | None = None
-    duration: float = 0.0  # of the last poll, in seconds
+    duration: float = 0.0  # of the last poll, in seconds, without its commit
     samples: int = 0  # in the last poll
     polls: int = 0
     errors: int = 0  # polls that failed, wholly or in part

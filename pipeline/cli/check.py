@@ -44,6 +44,8 @@ async def _probes(config: Config) -> list[Probe]:
         if error:
             probes.append((f"{source.type} discovery", _TIMEOUT, partial(_fail, error)))
     probes += [(sink.name, _TIMEOUT, partial(_probe_sink, sink)) for sink in config.sinks]
+    if group := config.build_group():
+        probes.append((f"group {group.status.name}", _TIMEOUT, group.probe))
     if config.top.state_dir:
         probes.append(("state_dir", _TIMEOUT, partial(in_daemon_thread, partial(_look_at, config.top.state_dir))))
     if config.top.admin:

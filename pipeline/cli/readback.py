@@ -29,6 +29,10 @@ from pipeline.output import Output
 from pipeline.text import describe, printable, valid_text
 
 _SPANS_SHOWN = 3
+_ONLY_SELF_METRICS = (
+    "only the self metrics are affected. They have a hole at each start with no state_dir, and overlap if two "
+    "processes have one hostname. --exclude 'clustertap.*' leaves them out."
+)
 
 
 def tail(arguments: Namespace) -> int:
@@ -79,6 +83,9 @@ def audit(arguments: Namespace) -> int:
         say(msgspec.json.encode(asdict(report) | {"counters": shown, "sound": report.sound}).decode())
     else:
         say(*_table(shown), _summary(report))
+    faulty = [series.series for series in report.counters if series.holes or series.overlaps]
+    if faulty and all(name.startswith("clustertap.") for name in faulty):
+        complain(_ONLY_SELF_METRICS)
     return 0 if report.sound else 1
 
 

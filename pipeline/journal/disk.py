@@ -141,13 +141,20 @@ class DiskStore(Store):
         """Move the states of shared targets into a group, which holds the truth about them from then on."""
         async with self.lock:
             shared = [target for target, local, _ in await self.call(Database.targets) if not local]
-        for target in shared:
-            if state := await self.load(target):
-                await group.adopt(target, state)
-        if shared:
-            async with self.lock:
-                await self.call(lambda database: database.delete_states(shared))
-            log.info("moved the baselines from state_dir to the group; targets: %d", len(shared))
+        if not shared:
+            return
+        overtaken = await group.adopt({target: state for target in shared if (state := await self.load(target))})
+        async with self.lock:
+            await self.call(lambda database: database.delete_states(shared))
+        if overtaken:
+            log.warning(
+                "baselines came from state_dir after the group had begun without them, which leaves a hole; "
+                "targets: %d, such as %s",
+                len(overtaken),
+                min(overtaken),
+            )
+        if len(overtaken) < len(shared):
+            log.info("moved the baselines from state_dir to the group; targets: %d", len(shared) - len(overtaken))
 
 
 class DiskQueue(Queue):

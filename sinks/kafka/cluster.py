@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 
 import anyio
@@ -34,7 +34,6 @@ _CURES: Mapping[type, str] = {
     errors.NotLeaderForPartitionError: "a topic is missing or has no leader",
     errors.InvalidProducerIdMapping: "the cluster has forgotten this producer, as one that lost its data does",
     errors.InvalidTimestampError: "the broker refuses this host's time; set the clock",
-    errors.InvalidSessionTimeoutError: "the broker refuses group.session_timeout; see its group.min.session.timeout.ms",
 }
 
 
@@ -53,7 +52,7 @@ def explain(error: BaseException) -> str:
     if cure := _CURES.get(type(error)):
         return f"{cure} ({error})"
     if isinstance(error, errors.ProducerFenced):
-        return "another member has taken over"
+        return "Kafka has fenced this member, as it does once another has taken over"
     if isinstance(error, errors.NodeNotReadyError):
         return "a broker is down, or cannot be reached by the name it gives for itself; see its advertised.listeners"
     if isinstance(error, AssertionError):
@@ -112,6 +111,10 @@ class Cluster:
         return await self._started(
             AIOKafkaProducer, enable_idempotence=True, acks="all", transactional_id=transactional_id
         )
+
+    def plain_producer(self) -> AbstractAsyncContextManager[AIOKafkaProducer]:
+        """For a moment's use, outside any transaction."""
+        return self._client(AIOKafkaProducer, enable_idempotence=True, acks="all")
 
     @asynccontextmanager
     async def consumer(self, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:

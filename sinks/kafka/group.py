@@ -2,10 +2,13 @@
 targets that hash to it. No record is ever written to that topic.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Container, Mapping
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Collection, Container, Iterable, Mapping
 from contextlib import suppress
 
 import anyio
+from aiokafka import errors
+from aiokafka.client import CoordinationType
 from anyio.abc import TaskGroup
 
 from pipeline import ConfigError, SinkError
@@ -16,22 +19,15 @@ from pipeline.errors import CommitError
 from pipeline.log import Troubles, describe_bug, log
 from pipeline.status import GroupStatus
 from sinks.kafka import stored
-from sinks.kafka.clients import FAILURES, close, own_cancellations
-from sinks.kafka.cluster import Cluster, Topic, data_topics, explain
+from sinks.kafka.clients import FAILURES
+from sinks.kafka.cluster import Cluster, data_topics, explain
 from sinks.kafka.config import KafkaConfig
+from sinks.kafka.group_topics import GroupTopics
 from sinks.kafka.membership import NOT_OURS, Membership
 from sinks.kafka.sending import RefusedError, Shipment
 from sinks.kafka.share import Common, Share
 
 _RETRY_SECONDS = 2.0
-
-# A new owner reads all that is not yet compacted, and only closed segments are compacted. So keep them small.
-_STATE_SETTINGS = {
-    "cleanup.policy": "compact",
-    "segment.bytes": str(16 * 2**20),
-    "segment.ms": "600000",
-    "min.cleanable.dirty.ratio": "0.1",
-}
 
 
 class KafkaGroup(Group):
@@ -40,11 +36,10 @@ class KafkaGroup(Group):
         if any(other.access != first.access for other in others):
             raise ConfigError("", "its Kafka sinks share transactions, so they need the same brokers and credentials")
         self.status = GroupStatus(name=config.name, member=hostname)
-        self._config = config
         cluster, prefix = Cluster(first), f"clustertap.{config.name}"
-        self._control_topic = f"{prefix}.control"
-        self._membership = Membership(cluster, prefix, self._control_topic, config.session_timeout)
-        self._common = Common(cluster, sinks, prefix, f"{prefix}.state", self._membership.confirm)
+        self._topics = GroupTopics(cluster, prefix, config.partitions)
+        self._membership = Membership(cluster, prefix, self._topics.control, config.session_timeout)
+        self._common = Common(cluster, sinks, prefix, self._topics.state, self._membership.confirm)
         self._troubles = Troubles(f"group {config.name}")
         self._partitions = 0
         self._shares: dict[int, Share] = {}
@@ -71,17 +66,29 @@ class KafkaGroup(Group):
             with suppress(CommitError):
                 await share.forget(keep, idle_seconds)
 
-    async def adopt(self, target: str, state: bytes) -> None:
-        shipment = Shipment(self._common.limits)
-        shipment.add(
-            self._common.state_topic, self._partition_of(target), stored.messages(stored.ADOPTED, target, state)
-        )
-        producer = await self._common.cluster.producer()
-        try:
-            with own_cancellations():
-                await shipment.send(producer)
-        finally:
-            await close(producer)
+    async def adopt(self, states: Mapping[str, bytes]) -> list[str]:
+        by_partition = defaultdict(list)
+        for target in states:
+            by_partition[self._partition_of(target)].append(target)
+        shipment, overtaken = Shipment(self._common.limits), []
+        for partition, targets in by_partition.items():
+            held = await self._common.read_states(partition)
+            for target in targets:
+                if held.has_later(target, states[target]):
+                    overtaken.append(target)
+                else:
+                    shipment.add(self._topics.state, partition, stored.messages(stored.ADOPTED, target, states[target]))
+        async with self._common.cluster.plain_producer() as producer:
+            await shipment.send(producer)
+        return overtaken
+
+    async def probe(self) -> str:
+        found = await self._topics.probe()
+        async with self._common.cluster.plain_producer() as producer:
+            await self._membership.probe(producer.client)
+            with suppress(errors.CoordinatorNotAvailableError):  # as on a cluster that has had no transaction yet
+                await producer.client.coordinator_lookup(CoordinationType.TRANSACTION, self._common.transactional_id(0))
+        return found
 
     def hurry(self) -> None:
         for share in self._shares.values():
@@ -90,7 +97,11 @@ class KafkaGroup(Group):
     async def run(self, on_change: Callable[[], None], before_joining: Callable[[], Awaitable[None]]) -> None:
         async with anyio.create_task_group() as tasks:
 
-            def assigned(partitions: Collection[int]) -> None:
+            def assigned(partitions: Collection[int], missed: bool) -> None:
+                if missed and self._shares:  # others may have had them meanwhile, so what we hold is stale
+                    log.warning("group %s: this member missed a rebalance, as when frozen or cut off", self.status.name)
+                    self._release(list(self._shares))
+                    on_change()
                 self._assign(partitions, tasks)
                 on_change()
 
@@ -114,23 +125,20 @@ class KafkaGroup(Group):
         self._troubles.clear("")
 
     async def _ensure_topics(self) -> set[str]:
-        cluster, state_topic = self._common.cluster, self._common.state_topic
-        names = {self._control_topic, state_topic}
+        names = {self._topics.control, self._topics.state}
         for sink in self._common.sinks.values():
             names.update(await Cluster(sink).ensure(data_topics(sink)))
-        control = (await cluster.ensure([Topic(self._control_topic, self._config.partitions)]))[self._control_topic]
-        state = (await cluster.ensure([Topic(state_topic, control, _STATE_SETTINGS)]))[state_topic]
-        if state != control:
-            raise SinkError(
-                f"{self._control_topic} has {control} partitions and {state_topic} has {state}; "
-                "they must be equal and never change, so start a group of another name"
-            )
-        self._partitions = control
+        self._partitions = await self._topics.ensure()
+        if misfit := self._topics.misfit(self._partitions):
+            self._troubles.report("partitions", misfit)
         return names
 
-    def _assign(self, partitions: Collection[int], tasks: TaskGroup) -> None:
-        for partition in self._shares.keys() - partitions:
+    def _release(self, partitions: Iterable[int]) -> None:
+        for partition in partitions:
             self._shares.pop(partition).hurry()
+
+    def _assign(self, partitions: Collection[int], tasks: TaskGroup) -> None:
+        self._release(self._shares.keys() - partitions)
         for partition in partitions:
             if partition not in self._shares and partition < self._partitions:
                 self._shares[partition] = Share(partition, self._common)

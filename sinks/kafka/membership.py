@@ -10,9 +10,13 @@ from collections.abc import Callable, Collection
 
 import anyio
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
+from aiokafka.client import AIOKafkaClient
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
+from aiokafka.protocol.group import JoinGroupRequest
 
 from pipeline import SinkError
+from pipeline.settings import Duration
+from sinks.kafka.clients import FAILURES
 from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, missing_topic
 
 NOT_OURS = "the partition has gone to another member"
@@ -74,13 +78,14 @@ class _Session(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka shi
 
 
 class Membership:
-    def __init__(self, cluster: Cluster, group_id: str, topic: str, session_timeout: float) -> None:
+    def __init__(self, cluster: Cluster, group_id: str, topic: str, session_timeout: Duration) -> None:
         self._cluster = cluster
         self._group_id = group_id
         self._topic = topic
         self._session_timeout = session_timeout
         self._assignor = _new_assignor()
         self._session: _Session | None = None
+        self._generation = 0  # of the last assignment
 
     async def confirm(self, partition: int) -> None:
         """Raises unless the broker agrees that the partition is ours. It waits for a rebalance to end."""
@@ -88,8 +93,30 @@ class Membership:
             raise SinkError("this member is cut off from the group")
         await self._session.confirm(TopicPartition(self._topic, partition))
 
-    async def hold(self, on_assigned: Callable[[Collection[int]], None], topics: set[str]) -> None:
-        """Stay in the group until Kafka fails, or one of these topics is gone."""
+    async def probe(self, client: AIOKafkaClient) -> None:
+        """Ask to join under an id that no member has. The broker checks the request, and disturbs nobody."""
+        session_ms = round(self._session_timeout * 1000)
+        request = JoinGroupRequest(self._group_id, session_ms, session_ms, "probe", None, "consumer", [("", b"")])
+        error = errors.for_code((await client.send(client.get_random_node(), request)).error_code)
+        if error is errors.InvalidSessionTimeoutError:
+            raise self._refused_timeout()
+        if error is errors.GroupAuthorizationFailedError:
+            raise error(self._group_id)
+
+    def _refused_timeout(self) -> SinkError:
+        limits = "group.min.session.timeout.ms and group.max.session.timeout.ms"
+        return SinkError(f"the broker refuses a group.session_timeout of {self._session_timeout}; see its {limits}")
+
+    async def hold(self, on_assigned: Callable[[Collection[int], bool], None], topics: set[str]) -> None:
+        """Stay in the group until Kafka fails, or one of these topics is gone.
+
+        `on_assigned` gets the partitions, and whether the group has had an assignment since our last one.
+        """
+
+        def assigned(partitions: Collection[int]) -> None:
+            last, self._generation = self._generation, consumer._coordinator.generation  # there is no public way
+            on_assigned(partitions, self._generation not in (last, last + 1))
+
         session_ms = round(self._session_timeout * 1000)
         async with self._cluster.consumer(
             group_id=self._group_id,
@@ -100,10 +127,12 @@ class Membership:
             metadata_max_age_ms=10_000,  # an assignment made before a new topic was seen stands until this passes
             fetch_max_wait_ms=250,  # a rebalance's requests queue behind a fetch on the same connection
         ) as consumer:
-            self._session = _Session(consumer, on_assigned)
+            self._session = _Session(consumer, assigned)
             try:
                 consumer.subscribe([self._topic], listener=self._session)
                 await self._watch(consumer, topics)
+            except errors.InvalidSessionTimeoutError:
+                raise self._refused_timeout() from None
             finally:
                 self._session = None
 
@@ -112,7 +141,10 @@ class Membership:
         while True:
             with anyio.fail_after(2 * REQUEST_SECONDS + self._session_timeout):
                 await consumer.getmany(timeout_ms=round(REQUEST_SECONDS * 500))
-            with anyio.fail_after(REQUEST_SECONDS):
-                existing = await consumer.topics()
+            try:
+                with anyio.fail_after(REQUEST_SECONDS):
+                    existing = await consumer.topics()
+            except FAILURES:
+                raise SinkError("no broker has answered; Kafka is down, or this member was frozen or cut off") from None
             if missing := topics - existing:
                 raise SinkError(missing_topic(min(missing)))

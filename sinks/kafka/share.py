@@ -40,10 +40,22 @@ class Common(Struct):
 
     cluster: Cluster
     sinks: Mapping[str, KafkaConfig]
-    prefix: str  # of the transactional ids
+    prefix: str
     state_topic: str
     confirm: Callable[[int], Awaitable[None]]  # raises unless the broker agrees that the partition is ours
     limits: Limits = field(default_factory=Limits)
+
+    def transactional_id(self, partition: int) -> str:
+        return f"{self.prefix}.{partition}"
+
+    async def read_states(self, partition: int) -> States:
+        states, place = States(), TopicPartition(self.state_topic, partition)
+        async with self.cluster.consumer(auto_offset_reset="earliest", fetch_max_wait_ms=20) as consumer:
+            consumer.assign([place])
+            async for records in read_to_end(consumer, [place]):
+                for record in records:
+                    states.apply((record.key or b"", record.value), record.timestamp / 1000)
+        return states
 
 
 class _Waiting(Struct):
@@ -130,9 +142,9 @@ class Share:
 
     async def _take_over(self) -> None:
         await self._common.confirm(self._partition)  # or a member that woke from a freeze would fence the true owner
-        producer = await self._common.cluster.producer(f"{self._common.prefix}.{self._partition}")
+        producer = await self._common.cluster.producer(self._common.transactional_id(self._partition))
         try:
-            states = self._states = await self._read_states()
+            states = self._states = await self._common.read_states(self._partition)
             self._tried.set()
             await self._until_due(patient=False)  # consumers have waited through the handover already
             while True:
@@ -141,15 +153,6 @@ class Share:
         finally:
             self._states = None
             await close(producer)
-
-    async def _read_states(self) -> States:
-        states, place = States(), TopicPartition(self._common.state_topic, self._partition)
-        async with self._common.cluster.consumer(auto_offset_reset="earliest", fetch_max_wait_ms=20) as consumer:
-            consumer.assign([place])
-            async for records in read_to_end(consumer, [place]):
-                for record in records:
-                    states.apply((record.key or b"", record.value), record.timestamp / 1000)
-        return states
 
     async def _until_due(self, *, patient: bool) -> None:
         """A transaction costs as much as several small polls, so polls wait a little to share one."""

@@ -58,6 +58,10 @@ class States:
         own, adopted = self._joined(OWN, target), self._joined(ADOPTED, target)
         return max(own, adopted, key=last_time) if own and adopted else own or adopted
 
+    def has_later(self, target: str, state: bytes) -> bool:
+        held = self.get(target)
+        return held is not None and last_time(held) > last_time(state)
+
     def _joined(self, kind: str, target: str) -> bytes | None:
         values = self._targets.get(target, _Held()).values
         if len(first := values.get(_key(kind, 0, target), b"")) < _HEADER.size:

@@ -1,4 +1,5 @@
 import signal
+import time
 from itertools import chain
 
 import anyio
@@ -39,6 +40,30 @@ async def test_three_members_give_each_interval_and_event_exactly_once(own_kafka
     audit = run_clustertap("audit", "-c", config, "--problems", "--exclude=clustertap.*", "--exclude=rdma.*")
     assert "holes 0, overlaps 0, duplicates 0," in audit.stdout
     assert "duplicate events 0" in audit.stdout
+
+
+async def test_a_member_that_wakes_from_a_freeze_takes_its_targets_over_afresh(kafka, topic, tmp_path):
+    def polled(status):
+        targets = [target for target in status["targets"] if target["shared"]]
+        return len(targets) > 7 and all(target["up"] and not target["problems"] for target in targets) and targets
+
+    async with world(tmp_path, kafka, topic, seed=1) as made:
+        # The interval is so long that only a takeover makes a poll.
+        sleeper, other = (made.add(made.document(name, SHARED, group=made.group(), interval="1h")) for name in "ab")
+        await sleeper.start()
+        await sleeper.until(polled, "first polls")
+        sleeper.process.pause()
+        await other.start()
+        await other.until(polled, "the takeover")
+        await other.stop()
+        woken = time.time() * 1000
+        sleeper.process.resume()
+        status = await sleeper.until(
+            lambda s: polled(s) and min(t["last_poll_time"] for t in polled(s)) > woken, "polls"
+        )
+        assert status["ready"]
+        assert "missed a rebalance" in sleeper.process.log
+        assert "cannot commit" not in sleeper.process.log
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from collections import defaultdict
 from contextlib import contextmanager
@@ -83,6 +84,12 @@ async def test_a_broker_that_is_down_stops_no_other_sink_and_a_group_still_gives
         faults = [line.partition(" warning ")[2] for line in member.process.log.splitlines() if "cannot commit" in line]
         assert len(faults) == len(set(faults))
         assert all(fault.startswith("commit: ") for fault in faults)  # not once for each target
+
+        own_kafka.kill()
+        await member.until(lambda status: any(t["problems"] for t in status["targets"]), "a failed commit")
+        before = len(member.process.log)
+        await member.stop()
+        assert not re.search("recovered|another member", member.process.log[before:])
 
 
 @contextmanager

@@ -35,7 +35,9 @@ def test_a_fault_of_many_targets_is_one_line_and_ends_with_the_last_of_them(logg
     for target, message in [("a", "it is down"), ("b", "it is down"), ("a", None), ("c", None)]:
         trouble.note(target, message)
     assert logged() == ["commit: it is down"]
-    trouble.note("b", None)
+    trouble.leave("b")
+    assert logged() == ["commit: it is down"]
+    trouble.note("a", None)
     assert logged() == ["commit: it is down", "commit: recovered"]
 
 

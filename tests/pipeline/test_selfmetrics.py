@@ -1,6 +1,7 @@
 import anyio
 import pytest
 
+from pipeline.journal.disk import DiskStore
 from pipeline.selfmetrics import METRICS
 from pipeline.service import running
 from tests.pipeline.world import on_jumping_clock
@@ -22,6 +23,21 @@ def test_every_metric_but_the_groups_is_sent_with_the_host_and_configured_labels
         if ".group." not in metric.name
     }
     assert world.records("clustertap.target.samples", source="fake", target="a", host="h1", dc="ams")[0]["value"] == 1
+
+
+@pytest.mark.anyio
+async def test_a_polls_duration_leaves_out_its_commit(world, tmp_path, monkeypatch):
+    now, commit = [0.0], DiskStore.commit
+
+    async def slow_commit(*arguments):
+        now[0] += 60
+        await commit(*arguments)
+
+    monkeypatch.setattr("pipeline.poller.steady_seconds", lambda: now[0])
+    monkeypatch.setattr(DiskStore, "commit", slow_commit)
+    async with running(world.config(state_dir=str(tmp_path))) as service:
+        target = await async_wait_until(lambda: next((t for t in service.status().targets if t.polls), None))
+    assert (target.duration, now[0] > 0) == (0, True)
 
 
 def test_errors_are_counted_once_each_through_reloads(world):

@@ -61,6 +61,13 @@ def test_what_is_no_record_is_counted_apart(line):
     assert (audit.report().unreadable, audit.report().counters) == (1, [])
 
 
+@pytest.mark.parametrize("names", [["clustertap.sink.errors"], ["clustertap.sink.errors", "a.b.c"]])
+def test_audit_says_when_only_the_self_metrics_have_holes(names):
+    records = [counter(since, time, name=name) for name in names for since, time in ((10, 20), (30, 40))]
+    result = run_clustertap("audit", "-", stdin=lines(*records))
+    assert (result.returncode, "only the self metrics" in result.stderr) == (1, len(names) == 1)
+
+
 def test_audit_reads_files_and_exits_1_on_a_hole(tmp_path):
     event = {"id": "e", "name": "a.b.ended", "time": 1, "labels": {}, "attributes": {}}
     (tmp_path / "one").write_text("\ufeff" + lines(FIRST, event, counter(10, 20, 5)).replace("\n", "\r\n") + "junk\n")

@@ -52,7 +52,11 @@ def test_each_mode_works_with_its_documented_acls(program, tmp_path):
         config.write_text(toml.dumps(document | {"group": {"name": "pollers", "partitions": 1}}))
         grouped = program("run", "-c", config)
         grouped.wait_for_log("the ACLs do not allow")
+        for kind, lacking in (("TOPIC", "consumer group"), ("GROUP", "transactional id")):
+            kafka.allow(*(grant for grant in documented("Group") if grant[1] == kind))
+            assert f"do not allow this user that {lacking}" in run_clustertap("check", "--probe", "-c", config).stdout
         kafka.allow(*documented("Group"))
+        assert run_clustertap("check", "--probe", "-c", config).returncode == 0
         grouped.wait_until(lambda: scoot_records() > sent, what="records from the group")
 
         assert "ACLs" in run_clustertap("tail", "-c", config, "--no-follow").stderr

@@ -18,7 +18,8 @@ from pipeline.clock import steady_seconds
 from pipeline.convert import to_settings
 from pipeline.durable import Commit
 from pipeline.encoded import Encoder
-from pipeline.errors import CommitError, ConfigError
+from pipeline.errors import CommitError, ConfigError, SinkError
+from pipeline.settings import Duration
 from sinks.kafka import PLUGIN, stored
 from sinks.kafka.cluster import Cluster
 from tests.support.batches import event, samples
@@ -44,10 +45,20 @@ def sink_config(address, topic, **keys):
     return to_settings(PLUGIN.config, table, Path())
 
 
+def group_for(kafka, topic, partitions=1, session_timeout=15, **sink_keys):
+    config = GroupConfig(name=topic, partitions=partitions, session_timeout=Duration(session_timeout))
+    return PLUGIN.group(config, {"s": sink_config(kafka.address, topic, **sink_keys)}, "host")
+
+
+def state_after(seconds):
+    desk = Desk()
+    desk.one(1, after=seconds)
+    return state.join(list(state.save(desk.baselines, None)))
+
+
 @asynccontextmanager
 async def member(kafka, topic, partitions=1):
-    config = GroupConfig(name=topic, partitions=partitions)
-    group = PLUGIN.group(config, {"s": sink_config(kafka.address, topic)}, "host")
+    group = group_for(kafka, topic, partitions)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(group.run, lambda: None, anyio.lowlevel.checkpoint)
         await async_wait_until(lambda: group.status.partitions, what="the assignment")
@@ -216,13 +227,47 @@ async def test_a_topic_that_is_deleted_is_created_again(kafka, topic):
         await async_wait_until(lambda: f"{topic}.events" in kafka.topics(), what="the topic", interval=0.5)
 
 
+async def test_the_probe_says_what_a_member_would_find_and_disturbs_nobody(kafka, topic, caplog):
+    prefix = f"clustertap.{topic}"
+    found = await group_for(kafka, topic, 4).probe()
+    assert found == f"4 partitions; {prefix}.control will be created; {prefix}.state will be created"
+    with pytest.raises(SinkError, match=r"control does not exist.*create_topics is false"):
+        await group_for(kafka, topic, create_topics=False).probe()
+    async with member(kafka, topic, 2), bystander(kafka, topic) as other:
+        await async_wait_until(lambda: other.assignments, what="a rebalance")
+        assert await group_for(kafka, topic, 2).probe() == "2 partitions"
+        misfit = "it has 2 partitions for good, so group.partitions = 8 has no effect"
+        assert await group_for(kafka, topic, 8).probe() == misfit
+        await anyio.sleep(1.5)
+        assert len(other.assignments) == 1
+    async with member(kafka, topic, 8) as group:
+        assert group.status.partitions == [0, 1]
+    assert caplog.text.count(misfit) == 1
+
+
+async def test_a_session_timeout_that_the_broker_refuses_is_named(kafka, topic):
+    group, refusal = group_for(kafka, topic, session_timeout=15_000), "refuses a group.session_timeout of 250m"
+    with pytest.raises(SinkError, match=refusal):
+        await group.probe()
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(group.run, lambda: None, anyio.lowlevel.checkpoint)
+        assert refusal in await async_wait_until(lambda: group.status.error, what="the refusal")
+        tasks.cancel_scope.cancel()
+
+
+async def test_adopting_tells_which_states_come_too_late(kafka, topic):
+    earlier, later = state_after(1), state_after(2)
+    async with member(kafka, topic) as group:
+        await commit(group, None, later, samples(1))
+        assert await group.adopt({"t": earlier, "u": earlier}) == ["t"]
+    async with member(kafka, topic) as group:
+        assert (await group.load("t"), await group.load("u")) == (later, earlier)
+
+
 @pytest.mark.parametrize(("own", "adopted", "winner"), [(1, 2, stored.ADOPTED), (2, 1, stored.OWN)])
 async def test_of_an_own_and_an_adopted_state_the_later_counts(own, adopted, winner):
-    states, made = stored.States(), {}
-    for kind, after in ((stored.OWN, own), (stored.ADOPTED, adopted)):
-        desk = Desk()
-        desk.one(1, after=after)
-        made[kind] = state.join(list(state.save(desk.baselines, None)))
+    states, made = stored.States(), {stored.OWN: state_after(own), stored.ADOPTED: state_after(adopted)}
+    for kind in made:
         for message in stored.messages(kind, "t", made[kind]):
             states.apply(message, 0)
     assert states.get("t") == made[winner]
