@@ -26,6 +26,9 @@ from pipeline.source import Reading, Target
 from pipeline.status import COMMIT, TargetStatus
 from pipeline.tracker import Policy, Tracker, describe_skipped
 
+_PATIENCE_SECONDS = 2.0  # how long a commit may wait for others to share a transaction
+_FIRST_PATIENCE_SECONDS = 0.4  # consumers have waited through a handover already
+
 
 class Poller:
     def __init__(self, target: Target[Any], entry: SourceEntry, journal: Journal, saved: bytes | None = None) -> None:
@@ -48,6 +51,7 @@ class Poller:
         self._baselines = Baselines()
         self._memory: object = None
         self._saved = saved
+        self._most_patience = _FIRST_PATIENCE_SECONDS
         self._in_step = False  # whether the baselines and memory are those of the last commit
         self._in_doubt: tuple[Commit, Batch] | None = None  # a commit that failed, and may yet have taken effect
 
@@ -136,7 +140,7 @@ class Poller:
 
     async def _commit(self, store: Store, batch: Batch) -> None:
         saved = await self.save()
-        patience = min(self._policy.interval / 5, 2.0)
+        patience, self._most_patience = min(self._policy.interval / 5, self._most_patience), _PATIENCE_SECONDS
         commit = Commit(
             target=self.target.name, local=self.target.local, based_on=self._saved, state=saved, patience=patience
         )

@@ -22,6 +22,7 @@ from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, missing_topic
 NOT_OURS = "the partition has gone to another member"
 
 _HEARTBEAT_SECONDS = 1.0  # a member learns of a rebalance from its heartbeat, so this sets the pace of a handover
+_LEAVE_SECONDS = 3.0
 
 
 def _new_assignor() -> type:
@@ -55,6 +56,11 @@ class _Session(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka shi
     def _expect_assignment(self) -> None:
         if self._assigned.is_set():
             self._assigned = anyio.Event()
+
+    async def finish_joining(self) -> None:
+        """Nobody can leave in the middle of a join, and the others would wait for a member that just went."""
+        with anyio.move_on_after(_LEAVE_SECONDS, shield=True):
+            await self._assigned.wait()
 
     async def confirm(self, place: TopicPartition) -> None:
         with anyio.move_on_after(REQUEST_SECONDS):
@@ -133,6 +139,9 @@ class Membership:
                 await self._watch(consumer, topics)
             except errors.InvalidSessionTimeoutError:
                 raise self._refused_timeout() from None
+            except anyio.get_cancelled_exc_class():
+                await self._session.finish_joining()
+                raise
             finally:
                 self._session = None
 

@@ -146,19 +146,18 @@ class Share:
         try:
             states = self._states = await self._common.read_states(self._partition)
             self._tried.set()
-            await self._until_due(patient=False)  # consumers have waited through the handover already
             while True:
+                await self._until_due()
                 await self._commit_waiting(producer, states)
-                await self._until_due(patient=True)
         finally:
             self._states = None
             await close(producer)
 
-    async def _until_due(self, *, patient: bool) -> None:
+    async def _until_due(self) -> None:
         """A transaction costs as much as several small polls, so polls wait a little to share one."""
         while True:
             due = min((waiting.due for waiting in self._waiting), default=float("inf"))
-            if self._waiting and (self._hurried or not patient or due <= anyio.current_time()):
+            if self._waiting and (self._hurried or due <= anyio.current_time()):
                 return
             self._wake = anyio.Event()
             with anyio.CancelScope(deadline=due):

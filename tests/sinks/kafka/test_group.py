@@ -158,6 +158,22 @@ async def test_taking_over_during_a_rebalance_waits_for_it_and_sets_off_no_other
     assert [record["time"] for record in kafka.read_json(topic)] == [1]
 
 
+async def test_a_member_that_stops_during_a_rebalance_waits_for_its_end_so_that_it_can_leave(kafka, topic, monkeypatch):
+    monkeypatch.setattr("sinks.kafka.membership._LEAVE_SECONDS", 60)
+    async with AsyncExitStack() as others:
+        async with member(kafka, topic):
+            slow = await others.enter_async_context(bystander(kafka, topic))
+            await async_wait_until(lambda: slow.assignments, what="the first rebalance")
+            slow.may_join.clear()
+            await others.enter_async_context(bystander(kafka, topic))
+            await anyio.sleep(2)  # two heartbeats, so the member is in its join
+            asyncio.get_running_loop().call_later(2, slow.may_join.set)
+        (reply,) = await anyio.to_thread.run_sync(
+            kafka.admin, lambda admin: admin.describe_consumer_groups([f"clustertap.{topic}"])
+        )
+        assert [client_id == "clustertap" for _, client_id, *_ in reply.groups[0][5]] == [False, False]
+
+
 async def test_a_member_that_comes_and_goes_moves_only_its_own_share(kafka, topic):
     def shares(*sizes):
         owned = [set(group.status.partitions) for group in groups]
