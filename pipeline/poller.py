@@ -44,6 +44,7 @@ class Poller:
         )
         self._journal = journal
         self._store = journal.store_for(target)
+        self._store_trouble = journal.troubles[self._store]
         self._troubles = Troubles(target.name)
         config = entry.config
         self._namer = Namer(target.resolve, {**entry.labels, **target.labels}, Filter(config.include, config.exclude))
@@ -75,7 +76,7 @@ class Poller:
             status.up, status.error, status.last_success = True, None, started.wall
             status.errors += bool(problems)
             self._troubles.set_all({subject: text for subject, text in problems.items() if subject != COMMIT})
-        self._journal.trouble.note(self.target.name, problems.get(COMMIT))
+        self._store_trouble.note(self.target.name, problems.get(COMMIT))
         status.problems = problems
         status.polls += 1
         status.missed += missed
@@ -185,6 +186,6 @@ class Poller:
         self._baselines, self._memory, self._in_step = baselines, memory, True
 
     async def aclose(self) -> None:
-        self._journal.trouble.leave(self.target.name)
+        self._store_trouble.leave(self.target.name)
         self._baselines.end()
         await self.target.aclose()

@@ -25,7 +25,7 @@ class Journal:
         self.disk = disk
         self.group = group
         self.outlets: dict[str, Outlet] = {}
-        self.trouble = SharedTrouble("commit")
+        self.troubles = {store: SharedTrouble("commit") for store in (disk, group, None)}
 
     def store_for(self, target: Target[Any]) -> Store | None:
         return self.disk if target.local else self.group or self.disk

@@ -1,4 +1,4 @@
-"""Keeps aiokafka's tasks, which live outside anyio's scopes, from holding up or ending the program."""
+"""aiokafka's tasks live outside anyio's scopes. This keeps them from hiding errors, or holding up the program."""
 
 import asyncio
 from collections.abc import Iterator
@@ -28,6 +28,18 @@ def own_cancellations() -> Iterator[None]:
         if task is None or task.cancelling():
             raise
         raise errors.KafkaConnectionError("the connection was closed") from None
+
+
+@contextmanager
+def true_causes(producer: AIOKafkaProducer) -> Iterator[None]:
+    """Once a transaction has failed in the background, aiokafka blames the next call for coming at the wrong time."""
+    try:
+        yield
+    except (errors.IllegalOperation, AssertionError):
+        outcome = producer._txn_manager._transaction_waiter
+        if outcome is not None and outcome.done() and (cause := outcome.exception()):
+            raise cause from None
+        raise
 
 
 async def close(client: Any) -> None:

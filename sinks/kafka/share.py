@@ -23,7 +23,7 @@ from pipeline.durable import Commit
 from pipeline.errors import CommitError
 from pipeline.journal.queue import WRITE_SIZE
 from pipeline.log import Troubles, describe_bug
-from sinks.kafka.clients import FAILURES, close, own_cancellations
+from sinks.kafka.clients import FAILURES, close, own_cancellations, true_causes
 from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, explain
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.membership import NOT_OURS
@@ -148,7 +148,8 @@ class Share:
             self._tried.set()
             while True:
                 await self._until_due()
-                await self._commit_waiting(producer, states)
+                with true_causes(producer):
+                    await self._commit_waiting(producer, states)
         finally:
             self._states = None
             await close(producer)

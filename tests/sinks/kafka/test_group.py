@@ -22,6 +22,7 @@ from pipeline.errors import CommitError, ConfigError, SinkError
 from pipeline.settings import Duration
 from sinks.kafka import PLUGIN, stored
 from sinks.kafka.cluster import Cluster
+from sinks.kafka.sending import Shipment
 from tests.support.batches import event, samples
 from tests.support.desk import Desk
 from tests.support.waiting import async_wait_until
@@ -130,7 +131,15 @@ async def test_a_poll_from_an_old_state_is_refused(kafka, topic):
     assert [record["time"] for record in kafka.read_json(topic)] == [1]
 
 
-async def test_a_fenced_member_commits_nothing_and_then_starts_again_from_the_truth(kafka, topic):
+@pytest.mark.parametrize("pause", [0, 0.5], ids=["after its last batch", "between two batches"])
+async def test_a_fenced_member_commits_nothing_and_then_starts_again_from_the_truth(kafka, topic, pause, monkeypatch):
+    launch = Shipment._launch
+
+    async def slow_launch(*arguments):
+        await launch(*arguments)
+        await anyio.sleep(pause)
+
+    monkeypatch.setattr(Shipment, "_launch", slow_launch)
     async with member(kafka, topic) as group:
         await commit(group, None, b"1", samples(1))
         rival = await group._common.cluster.producer(f"clustertap.{topic}.0")
