@@ -1,4 +1,4 @@
-"""2,000 Mesos agents, every 10 s, shared out over 1, 2 and 4 members; and how long a handover takes."""
+"""2,000 Mesos agents, every 10 s, shared out over 1, 2 and 4 members; and how long a handover and a start take."""
 
 import math
 import resource
@@ -49,9 +49,16 @@ def run(options):
                         yield Result(
                             f"{what} written to Kafka", (size - before[what]) / rounds / INTERVAL / 1e3, "kB/s"
                         )
-            yield Result("after a clean stop, until polling resumes", _handover(members, "terminate"), "s", at_most=5)
+            yield Result(
+                "after a clean stop, until each of its targets has committed",
+                _handover(members, "terminate"),
+                "s",
+                at_most=5,
+            )
             _settled(members)
-            yield Result("after kill -9, until polling resumes", _handover(members, "kill"), "s", at_most=30)
+            yield Result(
+                "after kill -9, until each of its targets has committed", _handover(members, "kill"), "s", at_most=30
+            )
 
         starts = []
         for run_number in range(rounds):

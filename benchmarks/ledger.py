@@ -1,4 +1,4 @@
-"""The ledger test at length: 1,000 faults on a poller with `state_dir`, and 200 on a group of three.
+"""The ledger test at length: 1,000 faults on a poller with `state_dir`, and 600 on a group of three.
 
 They come in runs of 50, each from a new seed. In one long run nearly every series would have some flag to excuse it.
 """
@@ -18,7 +18,7 @@ _RUNS_AT_ONCE = 3  # a run mostly waits
 
 
 def run(options):
-    for mode, runs in (("state_dir", 20), ("group", 4)):
+    for mode, runs in (("state_dir", 20), ("group", 12)):
         totals = Counter()
         with ProcessPoolExecutor(_RUNS_AT_ONCE) as pool:
             for counts in pool.map(partial(one_run, options.directory, mode), range(1 if options.quick else runs)):

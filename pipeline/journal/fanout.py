@@ -1,5 +1,6 @@
 """Hands each poll's batch to every sink, through the store where there is one."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from pipeline.journal.queue import WRITE_SIZE, MemoryQueue
 from pipeline.log import SharedTrouble
 from pipeline.records import Batch
 from pipeline.source import Target
+from pipeline.status import COMMIT
 
 if TYPE_CHECKING:
     from pipeline.journal.disk import DiskStore
@@ -25,7 +27,7 @@ class Journal:
         self.disk = disk
         self.group = group
         self.outlets: dict[str, Outlet] = {}
-        self.troubles = {store: SharedTrouble("commit") for store in (disk, group, None)}
+        self.troubles: defaultdict[Store | None, SharedTrouble] = defaultdict(lambda: SharedTrouble(COMMIT))
 
     def store_for(self, target: Target[Any]) -> Store | None:
         return self.disk if target.local else self.group or self.disk
