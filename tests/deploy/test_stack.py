@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from pipeline import selfmetrics
 from sinks.prometheus.exposition import family_name
 from sources import rdma
 from tests.deploy.files import DEPLOY, PAGE, load_yaml
@@ -19,7 +20,8 @@ from tests.support.waiting import wait_until
 DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in sorted(DEPLOY.glob("grafana/dashboards/*.json"))}
 RULES = [rule for group in load_yaml(DEPLOY / "prometheus/alerts.yml")["groups"] for rule in group["rules"]]
 SELECTOR = re.compile(r"\b(?:(?:rdma|yarn|mesos|clustertap)_\w+|up)\b(?:\{[^}]*\})?")
-OF_OTHER_DRIVERS = {"rdma_port_retransmitted_packets_total"}  # the simulated adapters are mlx5
+# The simulated adapters are all mlx5, and the stack's poller is no group.
+NOT_IN_THE_STACK = {"rdma_port_retransmitted_packets_total", "clustertap_group_joined"}
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +47,7 @@ def history(prometheus, query):
 
 def faults_of(prometheus, query, legend=""):
     """An `or` can hide a misspelt name, so each selector is tried alone too. A misspelt label shows in `by`."""
-    selectors = set(SELECTOR.findall(query)) - OF_OTHER_DRIVERS
+    selectors = set(SELECTOR.findall(query)) - NOT_IN_THE_STACK
     assert selectors, f"{query} reads no metric"
     found = {selector: history(prometheus, selector) for selector in selectors}
     labels = {label for series in found.values() for one in series for label in one}
@@ -105,7 +107,7 @@ def test_every_alert_reads_series_that_exist(stack):
         ]
 
     eventually_none(faults)
-    assert {family_name(metric) for metric in rdma.PLUGIN.metrics} >= OF_OTHER_DRIVERS
+    assert {family_name(metric) for metric in (*rdma.PLUGIN.metrics, *selfmetrics.METRICS)} >= NOT_IN_THE_STACK
 
 
 @pytest.mark.parametrize("alert", ["ClustertapHostSilent", "MesosNoLeader", "YarnNoLeader", "RdmaLinkDown"])
