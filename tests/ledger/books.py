@@ -25,8 +25,7 @@ def judge(samples, events, growth, event_ids):
     for record in samples:
         if record["kind"] == "counter":
             verdict.records += 1
-            key = record["name"], tuple(sorted(pair for pair in record["labels"].items() if pair[0] != "host"))
-            _note(verdict, by_series[key, record["labels"].get("host")], record["time"], record)
+            _note(verdict, by_series[series_of(record), record["labels"].get("host")], record["time"], record)
     seen = {}
     for event in events:
         _note(verdict, seen, event["id"], event)
@@ -46,11 +45,30 @@ def judge(samples, events, growth, event_ids):
     return verdict
 
 
-def assert_balanced(records, simulator):
-    """For the records of one poller that repeats nothing. Gives how many series grew and sum exactly."""
+def assert_balanced(records, simulator, excuses=("reset", "incomplete")):
+    """For one poller that repeats nothing. It is stricter than `judge`: no rebirth, and no rounding.
+
+    Gives how many series grew, and sum exactly with none of those flags.
+    """
     verdict = judge(records, [], simulator.growth(), set())
     assert (verdict.faults, verdict.duplicates) == ([], {}), verdict
-    return verdict.exact.total()
+    by_series, exact = defaultdict(list), 0
+    for record in records:
+        by_series[series_of(record)].append(record)
+    for key, truth in simulator.growth().items():
+        assert all(later["since"] == earlier["time"] for earlier, later in pairwise(by_series[key])), key
+        total = sum(record.get("delta", 0) for record in by_series[key])
+        if any(flag in excuses for record in by_series[key] for flag in record.get("flags", ())):
+            assert total <= truth, key
+        else:
+            assert total == truth, key
+            exact += truth > 0
+    return exact
+
+
+def series_of(record):
+    """Its key in a simulator's `growth`."""
+    return record["name"], tuple(sorted(pair for pair in record["labels"].items() if pair[0] != "host"))
 
 
 def _note(verdict, seen, identity, record):

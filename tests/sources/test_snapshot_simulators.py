@@ -59,7 +59,8 @@ async def test_deltas_sum_to_the_truth_unless_flagged(kind, seed, fault_rate, cl
     simulator = CASES[kind](seed)
     ledger = await keep_ledger(kind, simulator, clock, tmp_path, Random(seed), fault_rate)
     assert not [record for record in ledger if ".raw." in record["name"]]
-    assert assert_balanced(ledger, simulator) >= (0 if fault_rate else 10)
+    exact = assert_balanced(ledger, simulator)
+    assert fault_rate or exact >= 10
     assert sum(simulator.growth().values()) > 1000
 
 

@@ -1,13 +1,14 @@
 """The simulator through the real source: whatever happens, the numbers add up or say why not."""
 
 import random
+from collections import Counter
 
 import anyio
 import pytest
 
 from pipeline.simulator import Site
 from sources.rdma.simulator import RdmaSimulator
-from tests.ledger.books import assert_balanced
+from tests.ledger.books import EXCUSES, assert_balanced, series_of
 from tests.support.tap import Tap
 from tests.support.waiting import async_wait_until
 
@@ -27,6 +28,13 @@ async def settle(tap, records):
     await async_wait_until(all_is_well, interval=STEP)
 
 
+def check_ledger(simulator, records):
+    """Gives the number of counters that grew and added up exactly."""
+    counts = Counter(map(series_of, records))
+    assert [series for series in simulator.growth() if counts[series] < 2] == []
+    return assert_balanced(records, simulator, EXCUSES)
+
+
 @pytest.mark.parametrize("seed", range(4))
 async def test_the_ledger_holds_through_faults_and_restarts(tmp_path, seed):
     chance = random.Random(seed)
@@ -44,7 +52,7 @@ async def test_the_ledger_holds_through_faults_and_restarts(tmp_path, seed):
                 if chance.random() < 0.7:
                     records += await tap.poll()
         await settle(tap, records)
-    assert assert_balanced(records, simulator) >= 10
+    assert check_ledger(simulator, records) >= 10
 
 
 async def test_a_wrap_is_exact(tmp_path):
@@ -58,7 +66,7 @@ async def test_a_wrap_is_exact(tmp_path):
             await anyio.sleep(0.1)  # a wrap is believed only at a rate that hardware can reach
             records += await tap.poll()
     assert [record["flags"] for record in records if "flags" in record] == [["wrap"]]
-    assert assert_balanced(records, simulator) >= 40
+    assert check_ledger(simulator, records) >= 40
 
 
 async def test_it_serves_again_where_it_served_before(tmp_path):
