@@ -78,13 +78,13 @@ def audit(arguments: Namespace) -> int:
     report = check.report()
     if not (report.counters or report.other_samples or report.events):
         raise FatalError("found no records to audit")
-    shown = [series for series in report.counters if series.holes or series.overlaps or not arguments.problems]
+    faulty = [series for series in report.counters if series.holes or series.overlaps]
+    shown = faulty if arguments.problems else report.counters
     if arguments.json:
         say(msgspec.json.encode(asdict(report) | {"counters": shown, "sound": report.sound}).decode())
     else:
         say(*_table(shown), _summary(report))
-    faulty = [series.series for series in report.counters if series.holes or series.overlaps]
-    if faulty and all(name.startswith("clustertap.") for name in faulty):
+    if faulty and all(series.series.startswith("clustertap.") for series in faulty):
         complain(_ONLY_SELF_METRICS)
     return 0 if report.sound else 1
 

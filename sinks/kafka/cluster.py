@@ -20,6 +20,7 @@ from sinks.kafka.reaching import answering_broker
 
 REQUEST_SECONDS = 10.0
 
+_PRODUCER = {"enable_idempotence": True, "acks": "all"}
 _NOT_READY = "no broker is ready yet"
 _NO_REQUEST = "it takes the connection but not a request; check that tls and sasl fit that listener"
 _APPEAR_SECONDS = 5.0  # for a new topic to reach every broker's metadata
@@ -108,13 +109,11 @@ class Cluster:
 
     async def producer(self, transactional_id: str | None = None) -> AIOKafkaProducer:
         """With an id, starting it fences any earlier producer of that id, and ends that one's transaction."""
-        return await self._started(
-            AIOKafkaProducer, enable_idempotence=True, acks="all", transactional_id=transactional_id
-        )
+        return await self._started(AIOKafkaProducer, transactional_id=transactional_id, **_PRODUCER)
 
     def plain_producer(self) -> AbstractAsyncContextManager[AIOKafkaProducer]:
         """For a moment's use, outside any transaction."""
-        return self._client(AIOKafkaProducer, enable_idempotence=True, acks="all")
+        return self._client(AIOKafkaProducer, **_PRODUCER)
 
     @asynccontextmanager
     async def consumer(self, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
@@ -157,9 +156,12 @@ class Cluster:
                     )
         return {topic.name: existing[topic.name] for topic in topics}
 
-    async def _create(self, admin: AIOKafkaAdminClient, topics: list[Topic], replication: int) -> None:
+    def check_may_create(self, topic: str) -> None:
         if not self.config.create_topics:
-            raise SinkError(missing_topic(topics[0].name) + ", and create_topics is false")
+            raise SinkError(missing_topic(topic) + ", and create_topics is false")
+
+    async def _create(self, admin: AIOKafkaAdminClient, topics: list[Topic], replication: int) -> None:
+        self.check_may_create(topics[0].name)
         wanted = [NewTopic(t.name, t.partitions, replication, topic_configs=dict(t.settings)) for t in topics]
         for name, code, *message in (await admin.create_topics(wanted)).topic_errors:  # it does not raise
             if code == _NOT_AUTHORIZED:
@@ -168,6 +170,15 @@ class Cluster:
                 raise SinkError(f"cannot create the topic {name}: {next(iter(message), None) or errors.for_code(code)}")
             if code == 0:
                 log.info("created the Kafka topic %s, with replication %d", name, replication)
+
+
+async def visible_topics(consumer: AIOKafkaConsumer) -> set[str] | None:
+    """None if no broker answers, which a consumer shows in no other way."""
+    try:
+        with anyio.fail_after(REQUEST_SECONDS):
+            return set(await consumer.topics())
+    except FAILURES:
+        return None
 
 
 def missing_topic(name: str) -> str:

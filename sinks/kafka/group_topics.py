@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from pipeline import SinkError
-from sinks.kafka.cluster import Cluster, Topic, missing_topic
+from sinks.kafka.cluster import Cluster, Topic
 
 # A new owner reads all that is not yet compacted, and only closed segments are compacted. So keep them small.
 _STATE_SETTINGS = {
@@ -29,8 +29,8 @@ class GroupTopics:
     async def probe(self) -> str:
         _, existing = await self._cluster.survey()
         missing = [topic for topic in (self.control, self.state) if topic not in existing]
-        if missing and not self._cluster.config.create_topics:
-            raise SinkError(missing_topic(missing[0]) + ", and create_topics is false")
+        if missing:
+            self._cluster.check_may_create(missing[0])
         partitions = self._partitions(existing)
         found = [self.misfit(partitions) or f"{partitions} partitions"]
         return "; ".join(found + [f"{topic} will be created" for topic in missing])

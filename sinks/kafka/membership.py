@@ -16,8 +16,7 @@ from aiokafka.protocol.group import JoinGroupRequest
 
 from pipeline import SinkError
 from pipeline.settings import Duration
-from sinks.kafka.clients import FAILURES
-from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, missing_topic
+from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, missing_topic, visible_topics
 
 NOT_OURS = "the partition has gone to another member"
 
@@ -150,10 +149,7 @@ class Membership:
         while True:
             with anyio.fail_after(2 * REQUEST_SECONDS + self._session_timeout):
                 await consumer.getmany(timeout_ms=round(REQUEST_SECONDS * 500))
-            try:
-                with anyio.fail_after(REQUEST_SECONDS):
-                    existing = await consumer.topics()
-            except FAILURES:
-                raise SinkError("no broker has answered; Kafka is down, or this member was frozen or cut off") from None
+            if (existing := await visible_topics(consumer)) is None:
+                raise SinkError("no broker has answered; Kafka is down, or this member was frozen or cut off")
             if missing := topics - existing:
                 raise SinkError(missing_topic(min(missing)))

@@ -8,8 +8,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from pipeline import SinkError
 from pipeline.broker import ReadOptions
 from pipeline.log import Troubles
-from sinks.kafka.clients import FAILURES
-from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, missing_topic
+from sinks.kafka.cluster import REQUEST_SECONDS, Cluster, missing_topic, visible_topics
 from sinks.kafka.config import KafkaConfig
 
 _QUIET_MILLISECONDS = 3000
@@ -52,13 +51,10 @@ async def _follow(consumer: AIOKafkaConsumer) -> AsyncIterator[list[ConsumerReco
     """aiokafka waits out an outage in silence, so a quiet spell is told from one by asking."""
     troubles = Troubles("Kafka")
     while True:
-        if not (fetched := await consumer.getmany(timeout_ms=_QUIET_MILLISECONDS)):
-            try:
-                with anyio.fail_after(REQUEST_SECONDS):
-                    await consumer.topics()
-            except FAILURES:
-                troubles.report("", "no broker answers; waiting for one")
-                continue
-        troubles.clear("")
+        fetched = await consumer.getmany(timeout_ms=_QUIET_MILLISECONDS)
+        if fetched or await visible_topics(consumer) is not None:
+            troubles.clear("")
+        else:
+            troubles.report("", "no broker answers; waiting for one")
         for records in fetched.values():
             yield records

@@ -9,7 +9,7 @@ from pipeline import SinkError
 from pipeline.durable import DurableSink
 from pipeline.encoded import Records
 from sinks.kafka.clients import FAILURES, close, own_cancellations
-from sinks.kafka.cluster import Cluster, data_topics, explain, missing_topic
+from sinks.kafka.cluster import Cluster, data_topics, explain
 from sinks.kafka.config import KafkaConfig
 from sinks.kafka.sending import Limits, RefusedError, Shipment
 
@@ -81,11 +81,10 @@ class KafkaSink(DurableSink):
         for topic in data_topics(self._config):
             if topic.name in existing:
                 found.append(f"{topic.name} has {existing[topic.name]} partitions")
-            elif not self._config.create_topics:
-                raise SinkError(missing_topic(topic.name) + ", and create_topics is false")
-            elif (self._config.replication or 1) > brokers:
+                continue
+            self._cluster.check_may_create(topic.name)
+            if (self._config.replication or 1) > brokers:
                 raise SinkError(f"{topic.name} cannot be created with {found[0]}; lower replication")
-            else:
-                found.append(f"{topic.name} will be created")
+            found.append(f"{topic.name} will be created")
         await close(await self._cluster.producer())  # shows that this user may write
         return "; ".join(found)
