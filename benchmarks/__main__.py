@@ -13,6 +13,7 @@ WORKLOADS = (
     "rdma",
     "ethtool",
     "mesos",
+    "kcat",
     "otlp",
     "yarn",
     "billing",
