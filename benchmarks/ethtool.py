@@ -4,18 +4,18 @@ The adapters are simulated, so their replies come from files and no firmware's t
 are real ones, of Soft-RoCE in the emulated guest, where only the ratio of two times means anything.
 """
 
-import os
 import shutil
 import statistics
 import sys
 import time
-from unittest.mock import patch
 
 from benchmarks.harness import Result, simulating
-from benchmarks.rdma import ADAPTERS, INTERVAL, node_agent
+from benchmarks.rdma import cached_bytecode, statsd_agent
 from sources.rdma.simulator import RdmaSimulator
 from tests.servers.softroce import PROGRAMS, run_in_guest
 
+ADAPTERS = 9
+INTERVAL = 1.0
 QUEUE_PAIRS = 10_000
 
 # Prints the median CPU time of a poll, kernel included, with one queue pair and then with many.
@@ -48,26 +48,30 @@ asyncio.run(main())
 """
 
 
-def _watch(agent, lines, rounds):
-    """Yield the CPU seconds of each poll, and how many of its lines came from ethtool."""
+def _of_ethtool(line):
+    return b"interface" in line and b".info" not in line
+
+
+def _watch(agent, count_lines, rounds):
+    """Yield the CPU seconds of each poll after the first three, and how many of its lines came from ethtool."""
+    time.sleep(2.5 * INTERVAL)  # so that each measured interval holds one whole poll
+    count_lines()
     start, cpu = time.monotonic(), agent.cpu_seconds()
     for number in range(1, rounds + 1):
         time.sleep(max(0, start + number * INTERVAL - time.monotonic()))
         before, cpu = cpu, agent.cpu_seconds()
-        yield cpu - before, sum(b"interface" in line and b".info" not in line for line in lines)
-        lines.clear()
+        yield cpu - before, count_lines()
 
 
 def run(options):
     rounds = 10 if options.quick else 60
     simulator = RdmaSimulator(seed=1, roce=ADAPTERS, infiniband=0)
-    bytecode = {"PYTHONPYCACHEPREFIX": str(options.directory / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
-    with simulating(simulator, options.directory, step=INTERVAL / 2) as table, patch.dict(os.environ, bytecode):
+    with simulating(simulator, options.directory, step=INTERVAL / 2) as table, cached_bytecode(options.directory):
         polls, peaks = {}, {}
         for mode in ("catalogued", "off", "catalogued"):  # the first run only writes the bytecode
-            settings = f'ethtool = "{mode}"\nethtool_interval = {2 * INTERVAL}'
-            with node_agent(options.directory, table["sysfs"], settings) as (agent, lines):
-                polls[mode] = list(_watch(agent, lines, rounds if mode in polls else 3))
+            settings = {"ethtool": mode, "ethtool_interval": 2 * INTERVAL}
+            with statsd_agent(options.directory, table["sysfs"], INTERVAL, _of_ethtool, **settings) as (agent, count):
+                polls[mode] = list(_watch(agent, count, rounds if mode in polls else 1))
                 peaks[mode] = agent.peak_mib()
     # Every other poll has a read. Comparing polls of one process keeps the machine's drift out of the difference.
     reading, others = ([cpu for cpu, added in polls["catalogued"] if bool(added) == has] for has in (True, False))

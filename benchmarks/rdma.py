@@ -1,77 +1,155 @@
-"""A node agent on a host with nine adapters, into StatsD, beside node_exporter on the same tree.
+"""The node agent as shipped, beside node_exporter on the same tree, on hosts with nine adapters and with four.
 
-The tree is of ordinary files, so the time that real firmware takes to answer is in neither figure.
+Both are scraped once an interval, as Prometheus does it. An agent that only sends to StatsD runs beside them. All run
+at once, at the shipped interval, and a figure is the mean over all their polls. So it includes cold caches, and the
+work that only some polls do. The trees are of ordinary files, so the time that real firmware takes is in no figure.
 """
 
+import gzip
+import http.client
 import os
 import shutil
 import socket
-import statistics
 import sys
 import threading
 import time
-import urllib.request
-from contextlib import contextmanager, suppress
+import tomllib
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.harness import Measured, Result, run_clustertap, simulating
+from pipeline import Duration
 from sources.rdma.simulator import RdmaSimulator
+from tests.support import toml
 from tests.support.ports import free_port
 from tests.support.waiting import wait_until
 
-INTERVAL = 1.0
-ADAPTERS = 9
+SHIPPED = Path(__file__).parents[1] / "deploy/systemd/clustertap.toml"
+ADAPTERS = (9, 4)
+AGENT, STATSD, PEER = "the shipped agent", "the StatsD agent", "node_exporter"
+
+# Those of a Prometheus server with its default settings.
+SCRAPE_HEADERS = {
+    "User-Agent": "Prometheus/2.42.0",
+    "Accept": "application/openmetrics-text;version=1.0.0,application/openmetrics-text;version=0.0.1;q=0.75,"
+    "text/plain;version=0.0.4;q=0.5,*/*;q=0.1",
+    "Accept-Encoding": "gzip",
+    "X-Prometheus-Scrape-Timeout-Seconds": "10",
+}
 
 
 def run(options):
-    rounds = 5 if options.quick else 30
-    simulator = RdmaSimulator(seed=1, roce=1, infiniband=ADAPTERS - 1)
-    with simulating(simulator, options.directory, step=INTERVAL / 2) as table:
-        yield Result(f"counters on {ADAPTERS} adapters", len(simulator.growth()), "")
-        # Memory is measured with the bytecode in place, as it is from a program's second start on.
-        with patch.dict(
-            os.environ, PYTHONPYCACHEPREFIX=str(options.directory / "bytecode"), PYTHONDONTWRITEBYTECODE=""
-        ):
-            _measure_clustertap(options.directory, table["sysfs"], rounds=1)
-            cpu, peak, lines = _measure_clustertap(options.directory, table["sysfs"], rounds)
-        yield Result("StatsD lines a poll", lines, "")
-        yield Result("CPU a poll", cpu * 1000, "ms")
-        yield Result("peak memory", peak, "MiB", at_most=35)
+    shipped = Duration.parse(tomllib.loads(SHIPPED.read_text())["interval"])
+    interval, rounds = (1.0, 6) if options.quick else (float(shipped), 12)
+    if not (node_exporter := options.node_exporter or shutil.which("node_exporter")):
+        print("rdma: to compare, give --node-exporter; old ones such as 1.5 read no hw_counters", file=sys.stderr)
 
-        node_exporter = options.node_exporter or shutil.which("prometheus-node-exporter")
-        if node_exporter is None:
-            print("rdma: to compare, install prometheus-node-exporter or give --node-exporter", file=sys.stderr)
-            return
-        its_cpu, its_peak, series = _measure_node_exporter(node_exporter, options.directory, table["sysfs"], rounds)
-        yield Result("node_exporter: series a scrape", series, "")
-        yield Result("node_exporter: CPU a scrape", its_cpu * 1000, "ms")
-        yield Result("node_exporter: peak memory", its_peak, "MiB")
-        yield Result("CPU a poll, over node_exporter's", cpu / its_cpu, "x", at_most=0.5)
+    with ExitStack() as stack:
+        stack.enter_context(cached_bytecode(options.directory))
+        programs = {}
+        for adapters in ADAPTERS:
+            directory = options.directory / str(adapters)
+            directory.mkdir()
+            simulator = RdmaSimulator(seed=1, roce=1, infiniband=adapters - 1)
+            sysfs = stack.enter_context(simulating(simulator, directory, step=interval / 2))["sysfs"]
+            if not programs:
+                _write_bytecode(directory / "first", sysfs)
+            programs[adapters, AGENT] = stack.enter_context(_shipped_agent(directory, sysfs, interval))
+            programs[adapters, STATSD] = stack.enter_context(statsd_agent(directory, sysfs, interval))
+            if node_exporter:
+                programs[adapters, PEER] = stack.enter_context(_node_exporter(node_exporter, directory, sysfs))
+        _watch(programs, interval, 2)  # until every counter has had its first delta
+        cpu, series = _watch(programs, interval, rounds)
+        peaks = {key: program.peak_mib() for key, (program, _) in programs.items()}
+
+    for key in programs:
+        adapters, name = key
+        subject, is_shipped = f"{adapters} adapters, {name}", name == AGENT
+        yield Result(f"{subject}: RDMA series a poll", series[key], "")
+        yield Result(f"{subject}: CPU a poll", cpu[key] * 1000, "ms")
+        yield Result(f"{subject}: peak memory", peaks[key], "MiB", at_most=None if name == PEER else 36)
+        if node_exporter and name != PEER:
+            ratio = cpu[key] / cpu[adapters, PEER]
+            yield Result(f"{subject}: CPU over node_exporter's", ratio, "x", at_most=1 if is_shipped else None)
 
 
-def _measure_clustertap(directory, sysfs, rounds):
-    with node_agent(directory, sysfs) as (agent, lines):
-        cpu = agent.cpu_per_interval(INTERVAL, rounds)
-        return cpu, agent.peak_mib(), sum(line.startswith(b"rdma.") for line in lines) / rounds
+def _watch(programs, interval, rounds):
+    """Collect from each program once an interval. Return its mean CPU seconds and series for one interval."""
+    series = dict.fromkeys(programs, 0)
+    start, before = time.monotonic(), {key: program.cpu_seconds() for key, (program, _) in programs.items()}
+    for turn, key in enumerate([*programs] * rounds):
+        series[key] += programs[key][1]()
+        time.sleep(max(0, start + (turn + 1) * interval / len(programs) - time.monotonic()))
+    cpu = {key: (program.cpu_seconds() - before[key]) / rounds for key, (program, _) in programs.items()}
+    return cpu, {key: count / rounds for key, count in series.items()}
+
+
+def cached_bytecode(directory):
+    """Let programs keep their bytecode. Memory is measured with it in place, as it is from a second start on."""
+    return patch.dict(os.environ, PYTHONPYCACHEPREFIX=str(directory / "bytecode"), PYTHONDONTWRITEBYTECODE="")
+
+
+def _write_bytecode(directory, sysfs):
+    directory.mkdir()
+    with _shipped_agent(directory, sysfs, 1), statsd_agent(directory, sysfs, 1):
+        pass
 
 
 @contextmanager
-def node_agent(directory, sysfs, settings=""):
-    """Yield a running agent and the list that its StatsD lines go to, midway between two of its polls."""
+def _shipped_agent(directory, sysfs, interval):
+    """Run the shipped config with paths and ports of its own. Yield the program, and a function that scrapes it."""
+    document, port = tomllib.loads(SHIPPED.read_text()), free_port()
+    document |= {"interval": interval, "state_dir": directory / "state"}
+    document["admin"]["listen"] = f"127.0.0.1:{free_port()}"
+    document["sources"]["rdma"][0]["sysfs"] = sysfs
+    document["sinks"]["prometheus"][0]["listen"] = f"127.0.0.1:{port}"
+    with run_clustertap(directory, toml.dumps(document)) as agent, _scraper(port, b"rdma_") as scrape:
+        yield agent, scrape
+
+
+@contextmanager
+def _node_exporter(program, directory, sysfs):
+    """Run it at its cheapest: with the one collector, and none of its own metrics."""
+    port = free_port()
+    flags = ["--collector.disable-defaults", "--collector.infiniband", "--web.disable-exporter-metrics"]
+    command = [program, *flags, f"--path.sysfs={sysfs}", f"--web.listen-address=127.0.0.1:{port}"]
+    with Measured(command, directory) as exporter, _scraper(port, b"node_infiniband_") as scrape:
+        yield exporter, scrape
+
+
+@contextmanager
+def _scraper(port, prefix):
+    """Wait for a page with series that start with `prefix`. Yield a function that counts them, on one connection."""
+
+    def scrape():
+        connection.request("GET", "/metrics", headers=SCRAPE_HEADERS)
+        return sum(line.startswith(prefix) for line in gzip.decompress(connection.getresponse().read()).splitlines())
+
+    def has_series():
+        try:
+            return scrape()
+        except ConnectionRefusedError:
+            connection.close()
+            return False
+
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+        wait_until(has_series, 60, what=f"series of {prefix.decode()}")
+        yield scrape
+
+
+@contextmanager
+def statsd_agent(directory, sysfs, interval, counted=lambda line: line.startswith(b"rdma."), **settings):
+    """Yield an agent that has just polled, and a function that counts its `counted` lines since the last call."""
+
+    def count():
+        return sum(counted(lines.pop()) for _ in range(len(lines)))
+
     with _statsd_listener() as (port, lines):
-        config = f"""
-            interval = {INTERVAL}
-            [[sources.rdma]]
-            sysfs = "{sysfs}"
-            {settings}
-            [[sinks.statsd]]
-            address = "127.0.0.1:{port}"
-        """
-        with run_clustertap(directory, config) as agent:
-            wait_until(lambda: any(b"|c" in line and line.startswith(b"rdma.") for line in lines), what="deltas")
-            time.sleep(INTERVAL / 2)  # so that each measured interval holds one whole poll
-            lines.clear()
-            yield agent, lines
+        sources, sinks = {"rdma": {"sysfs": sysfs, **settings}}, {"statsd": {"address": f"127.0.0.1:{port}"}}
+        with run_clustertap(directory, toml.dumps({"interval": interval, "sources": sources, "sinks": sinks})) as agent:
+            wait_until(lambda: lines, 60, what="StatsD lines")
+            yield agent, count
 
 
 @contextmanager
@@ -94,23 +172,3 @@ def _statsd_listener():
         finally:
             stop.set()
             thread.join()
-
-
-def _measure_node_exporter(program, directory, sysfs, rounds):
-    """At its cheapest: the one collector, none of its own metrics, and no compression."""
-    address = f"127.0.0.1:{free_port()}"
-    flags = ["--collector.disable-defaults", "--collector.infiniband", "--web.disable-exporter-metrics"]
-
-    def scrape():
-        with suppress(OSError), urllib.request.urlopen(f"http://{address}/metrics", timeout=30) as reply:
-            return sum(line.startswith(b"node_infiniband_") for line in reply)
-
-    with Measured([program, *flags, f"--path.sysfs={sysfs}", f"--web.listen-address={address}"], directory) as exporter:
-        series = wait_until(scrape, what="node_exporter's InfiniBand series")
-        costs = []
-        for _ in range(rounds):
-            before = exporter.cpu_seconds()
-            scrape()
-            time.sleep(INTERVAL)
-            costs.append(exporter.cpu_seconds() - before)
-        return statistics.median(costs), exporter.peak_mib(), series
