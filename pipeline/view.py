@@ -22,14 +22,14 @@ class ViewColumn(Struct, frozen=True):
     # A cell is a fault if its number, before scaling, is above the limit, or below it or all of these gauges.
     fault_above: float | None = None
     fault_below: float | tuple[str, ...] | None = None
-    optional: bool = False  # left out, from the right, where the screen is too narrow
+    optional: bool = False  # left out where the screen is too narrow, unless it shows a fault
 
 
 class View(Struct, frozen=True, kw_only=True):
     """A table with a row for each series of the gauge `rows`, which the labels `keys` tell apart.
 
     A series that lacks the last keys belongs to every row that has its first. Rows with faults come first, in the order
-    of the columns that they are in.
+    of the columns that they are in. Growth that has stopped comes after every other fault.
     """
 
     name: str

@@ -21,11 +21,12 @@ def _pause(title: str, measure: str) -> ViewColumn:
     return ViewColumn(title, _names("ethernet", measure), "rate", template="{:.0%}", fault_above=0.5, optional=True)
 
 
-_ERRORS = (
-    *_names("port", "symbol_errors", "receive_errors", "link_error_recoveries", "link_integrity_errors", "link_downed"),
-    *_names("ethernet", "crc_errors", "fec_uncorrected_symbol_errors", "fec_uncorrectable_blocks", "link_downed"),
-    *_names("pcie", "correctable_errors", "nonfatal_errors", "fatal_errors"),
+_CABLE_ERRORS = (
+    *_names("port", "symbol_errors", "receive_errors", "link_error_recoveries", "link_integrity_errors"),
+    *_names("ethernet", "crc_errors", "fec_uncorrected_symbol_errors", "fec_uncorrectable_blocks"),
 )
+_LINK_DROPS = (*_names("port", "link_downed"), *_names("ethernet", "link_downed"))
+_PCIE_ERRORS = _names("pcie", "correctable_errors", "nonfatal_errors", "fatal_errors")
 _RETRANSMISSIONS = _names(
     "port", "packet_seq_err", "local_ack_timeout_err", "roce_adp_retrans", "retransmitted_packets"
 )
@@ -35,7 +36,7 @@ PORTS = View(
     rows="rdma.port.state",
     keys=("host", "device", "port"),
     columns=(
-        ViewColumn("ERRORS", _ERRORS, "growth", fault_above=0),
+        ViewColumn("CABLE-ERR", _CABLE_ERRORS, "growth", fault_above=0),
         ViewColumn("STATE", ("rdma.port.state",), names=STATES, fault_below=4),
         ViewColumn(
             "LINK",
@@ -44,8 +45,10 @@ PORTS = View(
             template="{:g}G",
             fault_below=("rdma.port.highest_speed_bytes_per_second",),
         ),
+        ViewColumn("FLAPS", _LINK_DROPS, "growth", fault_above=0, optional=True),
         _pcie("PCIE", "width_lanes", "x{:g}"),
         _pcie("GT/s", "speed_transfers_per_second", "{:g}", 1e-9, optional=True),
+        ViewColumn("PCIE-ERR", _PCIE_ERRORS, "growth", fault_above=0, optional=True),
         _pause("PAUSING", "transmit_pause_seconds"),
         _pause("PAUSED", "receive_pause_seconds"),
         ViewColumn("RESENT/s", _RETRANSMISSIONS, "rate", template="{:,.0f}", fault_above=100, optional=True),

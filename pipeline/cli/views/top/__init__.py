@@ -4,7 +4,7 @@ import io
 import os
 import shutil
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -51,7 +51,7 @@ class Top(Sink):
         self._selection = Selection(view=self._names.index(opening))
         self._has_keyboard = False
         self._key_pressed = anyio.Event()
-        self._events: deque[Event] = deque(maxlen=_MAX_EVENTS)
+        self._events: defaultdict[str, deque[Event]] = defaultdict(lambda: deque(maxlen=_MAX_EVENTS))  # by view
         self._changed = False
 
     @asynccontextmanager
@@ -73,7 +73,9 @@ class Top(Sink):
         self._board.update(batch)
         for table in self._tables:
             table.update(batch)
-        self._events.extend(batch.events)
+            system = table.view.rows.partition(".")[0] + "."
+            self._events[table.view.name].extend(event for event in batch.events if event.type.name.startswith(system))
+        self._events[SERIES_VIEW].extend(batch.events)
         self._changed = True
         return 0
 
@@ -85,7 +87,8 @@ class Top(Sink):
     async def frame(self, width: int, height: int, *, styled: bool = False) -> list[str]:
         """Return the lines of one screen."""
         heading = screen.heading(self._health(), len(self._board), width) + screen.warning_lines(self._warnings, width)
-        shown = list(self._events)[max(0, len(self._events) - height // 8) :]
+        latest = self._events[self._names[self._selection.view % len(self._names)]]
+        shown = list(latest)[max(0, len(latest) - height // 8) :]
         events = screen.event_lines(shown, width)
         room = max(0, height - len(heading) - len(events) - 1 - self._has_keyboard)
         body, summary, keys = await self._body(width, room)

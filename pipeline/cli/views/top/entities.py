@@ -14,11 +14,14 @@ from pipeline.view import View, ViewColumn
 
 _Key = tuple[str, ...]
 
+_RECENT_MILLISECONDS = 10_000  # for which a counter that has stopped growing still counts as a live fault
+
 
 class Cell(Struct, frozen=True):
     text: str = ""  # empty if nothing is known
     number: float | None = None
     fault: bool = False
+    past: bool = False  # it shows growth, but none of late
 
 
 class EntityRow(Struct, frozen=True):
@@ -27,13 +30,18 @@ class EntityRow(Struct, frozen=True):
     stale: bool  # its series are no longer read
 
     def severity(self) -> tuple[object, ...]:
-        """Return a key that is higher for a worse row: by the first column with a fault, then by the first column."""
-        return self.stale, [cell.fault for cell in self.cells], self.cells[0].number or 0
+        """Return a key that is higher for a worse row: by its first column with a live fault, then with a past one."""
+        live = [cell.fault and not cell.past for cell in self.cells]
+        return self.stale, live, [cell.fault for cell in self.cells], self.cells[0].number or 0
 
 
 class _Latest(Struct, gc=False):
     point: Point
     growth: Number = 0
+    grew_at: int | None = None
+
+    def is_growing(self) -> bool:
+        return self.grew_at is not None and self.point.time - self.grew_at <= _RECENT_MILLISECONDS
 
 
 class EntityTable:
@@ -49,7 +57,9 @@ class EntityTable:
             if series.metric.name in self._metrics:
                 latest = self._latest.setdefault(series, _Latest(point))
                 latest.point = point
-                latest.growth += point.delta or 0
+                if point.delta:
+                    latest.growth += point.delta
+                    latest.grew_at = point.time
 
     def forget_ended(self) -> None:
         self._latest = {series: latest for series, latest in self._latest.items() if not series.ended}
@@ -100,7 +110,8 @@ class EntityTable:
         too_high = column.fault_above is not None and (stuck or number > column.fault_above)
         scaled = number * column.scale
         text = column.names.get(int(number)) or column.template.format(scaled) or human_value(round(scaled), "")
-        return Cell(text + "+" * stuck, number, too_high or (floor is not None and number < floor))
+        past = column.shows == "growth" and not any(latest.is_growing() for latest in current.values())
+        return Cell(text + "+" * stuck, number, too_high or (floor is not None and number < floor), past)
 
 
 def _limits(column: ViewColumn) -> tuple[str, ...]:

@@ -45,7 +45,7 @@ def table(view: View, rows: Sequence[EntityRow], selection: Selection, width: in
             lines[-1].append(f" {_STALE}", "bold red")
         for index in () if row.stale else widths:
             cell = row.cells[index]
-            style = "bold red" if cell.fault else "" if cell.text else "dim"
+            style = ("yellow" if cell.past else "bold red") if cell.fault else "" if cell.text else "dim"
             lines[-1].append(" ").append(fitted(cell.text or "-", index), style)
 
     by = "faults" if order is None else title if order == -1 else view.columns[order].title
@@ -58,7 +58,10 @@ def _is_text(view: View, index: int) -> bool:
 
 
 def _column_widths(view: View, rows: Sequence[EntityRow], width: int) -> dict[int, int]:
-    """Return the width of each column that has data and fits, by its index. The last optional ones go first."""
+    """Return the width of each column that has data and fits, by its index.
+
+    Optional columns are left out as needed: first those that count errors, and then from the right.
+    """
     needed = {
         index: max(_MIN_NUMBER_WIDTH, len(column.title), *(cell_len(row.cells[index].text) for row in rows))
         for index, column in enumerate(view.columns)
@@ -71,7 +74,7 @@ def _column_widths(view: View, rows: Sequence[EntityRow], width: int) -> dict[in
         return width - sum(widths.values()) - len(widths)
 
     # A column that shows a fault stays, or its row would be marked for no visible reason.
-    for index in reversed(needed):
+    for index in sorted(needed, key=lambda index: (view.columns[index].shows != "growth", -index)):
         if spare() < 0 and view.columns[index].optional and not any(row.cells[index].fault for row in rows):
             del widths[index]
     for index in filter(widths.__contains__, elastic):

@@ -32,10 +32,11 @@ def heading(targets: Sequence[TargetStatus], series: int, width: int) -> list[Te
     """Return a summary line, one line for all healthy targets, and a line each for the first few failing ones."""
     up = sum(target.up is True for target in targets)
     failing = sorted((target for target in targets if target.up is False or target.problems), key=lambda t: bool(t.up))
+    noun = "target" if len(targets) == 1 else "targets"
     summary = line(
         ("clustertap top", "bold"),
         f"  {text_lines.clock_time(Moment.now().wall)}  ",
-        (f"{up:,} of {len(targets):,} targets up", "green" if up == len(targets) else "bold yellow"),
+        (f"{up:,} of {len(targets):,} {noun} up", "green" if up == len(targets) else "bold yellow"),
         f"  {series:,} series",
     )
     if len(failing) > _MAX_FAILING_LINES:

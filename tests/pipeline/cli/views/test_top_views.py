@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from rich.cells import cell_len
 
-from pipeline import clock
+from pipeline import Batch, Event, EventType, clock
 from pipeline.cli.views.top import Top
 from pipeline.cli.views.top.keyboard import split_keys
 from pipeline.simulator import Site
@@ -57,12 +57,34 @@ async def test_the_staged_faults_come_first_and_fit_80_columns(tmp_path, monkeyp
             simulator.advance(2)
             now.steady += 2
     header, *rows = await table(view, width=79)
-    assert header[:5] == ["PORT", "ERRORS", "STATE", "LINK", "PCIE"]
+    assert header[:5] == ["PORT", "CABLE-ERR", "STATE", "LINK", "PCIE"]
     assert [[*row[:5], row[-1]] for row in rows[:2]] == [
         ["!mlx5_3/1", "10", "active", "100G", "x16", "1001"],
-        ["!mlx5_2/1", "6", "active", "400G", "x4", "1001"],
+        ["!mlx5_2/1", "0", "active", "400G", "x4", "1001"],
     ]
+    assert [row[header.index("PCIE-ERR")] for row in rows[:2]] == ["0", "6"]
     assert [row[-1] for row in rows[2:4]] == ["trainer-1"] * 2
+
+
+async def test_errors_that_have_stopped_rank_below_a_pause_storm():
+    errors = counter("rdma.port.symbol_errors", **port(1))
+    pauses = counter("rdma.ethernet.transmit_pause_seconds", **port(2))
+    view = await showing(batch(*((gauge("rdma.port.state", **port(n)), 4) for n in range(3)), (pauses, 0.9)))
+
+    async def order_after(seconds_ago, growth):
+        errors.seen = stamp(seconds_ago)
+        await view.write(batch((errors, growth)))
+        return [row[0] for row in (await table(view))[1:]]
+
+    assert await order_after(15, 900) == await order_after(10, 0) == ["!mlx5_1/1", "!mlx5_2/1", "mlx5_0/1"]
+    assert await order_after(0, 0) == ["!mlx5_2/1", "!mlx5_1/1", "mlx5_0/1"]
+
+
+async def test_a_view_shows_only_the_events_of_its_system():
+    names = ["rdma.port.state_changed", *["yarn.application.created"] * 10]
+    view = await showing(Batch(events=[Event(EventType(name, "", (), {}), "it", 0, {}, {}) for name in names]))
+    assert [row[1] for row in (await table(view))[2:]] == names[:1]
+    assert [row[1] for row in (await table(view, "\t"))[2:]] == names[-3:]
 
 
 async def test_keys_sort_filter_and_scroll():
