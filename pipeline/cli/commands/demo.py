@@ -14,7 +14,7 @@ from pipeline.cli.serving import serve
 from pipeline.cli.simulation import log_fault, simulated
 from pipeline.cli.views.highlights import Highlights
 from pipeline.config import plugins
-from pipeline.config.loader import Config, SinkEntry
+from pipeline.config.loader import Config, LogConfig, SinkEntry
 from pipeline.settings import Duration
 
 
@@ -35,5 +35,6 @@ def demo(arguments: Namespace) -> int:
         async with simulated(arguments.seed, document, view.announce if view else log_fault) as config:
             yield replace(config, sinks=tuple(map(adjusted, config.sinks)))
 
-    run_loop(lambda: serve(setting(), seconds=seconds))
+    # The selection announces each fault, so the log would only repeat it. A real sink's warnings are still needed.
+    run_loop(lambda: serve(setting(), seconds=seconds), LogConfig(level="error") if view and not document else None)
     return 0

@@ -4,28 +4,29 @@ import math
 import os
 import shutil
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import anyio
 
-from pipeline.formats.text_lines import clock_time, human_rate, human_value, pairs_text
+from pipeline.formats.text_lines import human_rate, human_value, pairs_text
 from pipeline.io.stdout import StdoutWriter
 from pipeline.records import FLAGS, NEW, Batch, Point, Series
 from pipeline.sink import Sink
-from pipeline.util.text import printable
 
 _INTRODUCTION = (
-    "Simulated systems, polled every second by the real sources. Watch the flags as faults are staged. This is a"
-    " selection: --all shows every record, and a pipe gets them as JSON. Ctrl-C ends it."
+    "Simulated systems, polled every second. A line with >> stages a fault. This is a selection of the records and of"
+    " their labels; --all shows everything. Ctrl-C ends it."
 )
-_WIDE = "{0:<8} {1:<40} {2:>11} {3:>12}  {4}"
-_NARROW = "{1:<38} {2:>10} {3:>11}  {4}"  # the time matters least
+_NUMBERS = "{:>11} {:>10}  "
+_NARROW_NAME, _WIDE_NAME = 34, 40  # the width of the first column, below and from 100 columns
 _BOLD, _DIM, _YELLOW, _CYAN = 1, 2, 33, 36
 
 # The least time between two lines of the same kind.
-_RATE_SECONDS = 2.5
+_RATE_SECONDS = 5.0
 _FLAG_SECONDS = 3.0
 _EXAMPLE_SECONDS = 55.0
+
+_SHORTEST_MILLISECONDS = 700  # the simulators move in steps, so a rate over a shorter time is far off
 
 
 class Highlights(Sink):
@@ -38,7 +39,7 @@ class Highlights(Sink):
         self._busiest: dict[str, tuple[float, Series, Point]] = {}
         self._explain(_INTRODUCTION)
         self._line("")
-        self._row(_DIM, "TIME", "NAME", "DELTA", "RATE", "LABELS")
+        self._row(_DIM, "NAME", _NUMBERS.format("DELTA", "RATE") + "LABELS")
 
     def announce(self, fault: str) -> None:
         self._explain(f">> {fault}", _BOLD)
@@ -47,17 +48,17 @@ class Highlights(Sink):
         for series, point in sorted(_deltas(batch), key=lambda sample: -(sample[1].rate or 0)):
             system = series.metric.name.partition(".")[0]
             if point.flags == (NEW,):  # that happens all the time, so one example will do
-                if point.delta and self._is_due(NEW, _EXAMPLE_SECONDS):
+                if self._is_due(NEW, _EXAMPLE_SECONDS):
                     self._sample(series, point)
             elif point.flags:
                 if self._is_due((system, point.flags), _FLAG_SECONDS):
                     self._sample(series, point)
-            elif point.rate and self._is_busiest(system, series, point) and self._is_due(system, _RATE_SECONDS):
+            elif _is_steady(point) and self._is_busiest(system, series, point) and self._is_due(system, _RATE_SECONDS):
                 self._sample(series, point)
         for event in batch.events:
             if self._is_due(event.type.name, _EXAMPLE_SECONDS):
-                details = pairs_text({**event.attributes, **event.labels}.items())
-                self._row(_CYAN, clock_time(event.time), event.type.name, "", "event", details)
+                own = [(name, event.labels[name]) for name in event.type.labels if name in event.labels]
+                self._row(_CYAN, event.type.name, f"{'event':>11}  ", [*own, *event.attributes.items()])
         await self._output.flush()
         return 0
 
@@ -76,16 +77,25 @@ class Highlights(Sink):
         return due
 
     def _sample(self, series: Series, point: Point) -> None:
-        name, unit = series.metric.name, series.metric.unit
-        delta, rate = "+" + human_value(point.delta or 0, unit), human_rate(point.rate or 0, unit)
-        self._row(_YELLOW if point.flags else 0, clock_time(point.time), name, delta, rate, pairs_text(series.labels))
+        metric = series.metric
+        delta, rate = "+" + human_value(point.delta or 0, metric.unit), human_rate(point.rate or 0, metric.unit)
+        labels = _own_first(dict(series.labels), metric.labels)
+        self._row(_YELLOW if point.flags else 0, metric.name, _NUMBERS.format(delta, rate), labels)
         for flag in point.flags or ():
-            self._explain(f"[{flag}] {FLAGS[flag]}", _YELLOW, indent=9)
+            self._explain(f"[{flag}] {FLAGS[flag]}", _YELLOW, indent=2)
 
-    def _row(self, style: int, *cells: str) -> None:
+    def _row(self, style: int, name: str, middle: str, pairs: Iterable[tuple[str, object]] = ()) -> None:
+        """Print a row with each of the pairs that fits whole. A name that is too long gets a line of its own."""
         width = shutil.get_terminal_size().columns
-        line = printable((_WIDE if width >= 100 else _NARROW).format(*cells))
-        self._line(line if len(line) <= width else f"{line[: width - 3]}...", style)
+        name_width = _WIDE_NAME if width >= 100 else _NARROW_NAME
+        if len(name) > name_width:
+            self._line(name, style)
+            name = ""
+        line = f"{name:<{name_width}} {middle}"
+        for pair in pairs:
+            if len(line) + len(text := pairs_text([pair])) <= width:
+                line += f"{text} "
+        self._line(line.rstrip(), style)
 
     def _explain(self, text: str, style: int = 0, indent: int = 0) -> None:
         for line in textwrap.wrap(text, max(shutil.get_terminal_size().columns - indent, 20)):
@@ -97,5 +107,14 @@ class Highlights(Sink):
 
 def _deltas(batch: Batch) -> Iterator[tuple[Series, Point]]:
     for series, point in batch.samples():
-        if point.delta is not None and not series.metric.name.startswith("clustertap."):
+        if point.delta and not series.metric.name.startswith("clustertap."):
             yield series, point
+
+
+def _is_steady(point: Point) -> bool:
+    return point.time - (point.since or point.time) >= _SHORTEST_MILLISECONDS
+
+
+def _own_first(labels: Mapping[str, str], own: Sequence[str]) -> list[tuple[str, object]]:
+    """Return a metric's own labels, which say what it is about, and then those of its target."""
+    return [(name, labels[name]) for name in dict.fromkeys([*own, *labels]) if name in labels]

@@ -9,9 +9,11 @@ import time
 import jsonschema
 import pytest
 
+from pipeline.cli.views.highlights import Highlights
 from pipeline.records import FLAGS
 from tests.support.process import Process
 from tests.support.program import CLUSTERTAP, Program, run_clustertap
+from tests.support.samples import batch, counter
 
 SYSTEMS = {"clustertap", "mesos", "rdma", "scoot", "yarn"}
 
@@ -44,7 +46,7 @@ def demos(tmp_path_factory):
     os.close(terminal)
     assert list(scratch.iterdir()) == []
     assert "Traceback" not in piped.log + watched.log
-    return piped, re.sub(r"\x1b\[\d+m", "", shown.decode())
+    return piped, re.sub(r"\x1b\[\d+m", "", shown.decode()), watched.log
 
 
 def test_every_system_has_rates_and_the_staged_faults_show(demos):
@@ -56,7 +58,7 @@ def test_every_system_has_rates_and_the_staged_faults_show(demos):
 
 
 def test_a_terminal_gets_a_selection_that_fits_with_each_flag_explained(demos):
-    piped, text = demos
+    piped, text, log = demos
     assert max(map(len, text.splitlines())) <= 80
     assert len(text.splitlines()) < len(piped.records()) / 50
     for flag in ("wrap", "reset", "saturated"):
@@ -64,6 +66,22 @@ def test_a_terminal_gets_a_selection_that_fits_with_each_flag_explained(demos):
     assert re.search(r"NAME +DELTA +RATE +LABELS", text)
     assert re.search(r"rdma\.port\.\w+_bytes +\+[\d.]+ [MG]iB +[\d.]+ GiB/s +device=mlx5_\d", text)
     assert re.search(r"(?s)>> The Mesos leader.*mesos\.cluster\.leader_changed", text)
+    assert log == "", "log lines would be wrapped in among the rows"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("width", [80, 100])
+async def test_rows_line_up_and_keep_their_own_labels_whole(width, monkeypatch, capfd):
+    monkeypatch.setenv("COLUMNS", str(width))
+    monkeypatch.setenv("NO_COLOR", "1")
+    port = counter("rdma.port.transmit_bytes", unit="bytes", device="mlx5_2", host="a-long-name-" * 3, port="1")
+    usage = counter("yarn.application.memory_mebibyte_seconds", unit="mebibyte_seconds", queue="root.batch.etl")
+    await Highlights().write(batch((port, 2**33), (usage, 2**17)))
+    lines = capfd.readouterr().out.splitlines()
+    header, *rows = [line for line in lines if re.search("LABELS|=", line)]
+    assert max(map(len, lines)) <= width
+    assert [row[header.index("LABELS") :] for row in rows] == ["device=mlx5_2 port=1", "queue=root.batch.etl"]
+    assert usage.metric.name in "".join(lines)
 
 
 def test_its_records_fit_the_schema(demos):
