@@ -72,6 +72,7 @@ _TOOLS = {
     "io.tls": ("TlsConfig",),
     "simulator": ("BlindSpot", "Simulator", "Site"),
     "util.error_log": ("ErrorLog",),
+    "util.extras": ("install_command",),
     "util.log": ("Log",),
     "util.text": ("printable", "valid_text"),
     "util.threads": ("in_daemon_thread",),
@@ -106,6 +107,7 @@ if TYPE_CHECKING:
     from pipeline.io.tls import TlsConfig
     from pipeline.simulator import BlindSpot, Simulator, Site
     from pipeline.util.error_log import ErrorLog
+    from pipeline.util.extras import install_command
     from pipeline.util.log import Log
     from pipeline.util.text import printable, valid_text
     from pipeline.util.threads import in_daemon_thread
@@ -210,6 +212,7 @@ __all__ = [
     "host_and_port",
     "http_routes",
     "in_daemon_thread",
+    "install_command",
     "is_saturated",
     "parse_url",
     "printable",

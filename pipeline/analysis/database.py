@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pipeline.errors import FatalError
+from pipeline.util.extras import install_command
 
 T = TypeVar("T")
 
@@ -16,7 +17,10 @@ _ROWS_PER_FETCH = 10_000
 
 
 def missing_extra(module: str) -> FatalError:
-    return FatalError(f"this needs {module}; install clustertap with its extra, as clustertap[reports]")
+    command = install_command("reports")
+    return FatalError(
+        f"this needs {module}; install clustertap with its extra, as clustertap[reports], or run: {command}"
+    )
 
 
 def literal(text: str | Path) -> str:

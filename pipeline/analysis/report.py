@@ -37,12 +37,15 @@ class ReportTable(Struct, frozen=True):
 
 
 class ReportChart(Struct, frozen=True, kw_only=True):
-    """A bar chart, with a value of each series for each category."""
+    """A bar chart, with a value of each series for each category.
+
+    A ranking can instead colour its bars: each category then has a value in one series, and None in the others.
+    """
 
     title: str
     unit: str
     categories: Sequence[str]
-    series: Mapping[str, Sequence[float]]
+    series: Mapping[str, Sequence[float | None]]
     kind: Literal["days", "ranking"]  # stacked bars over dates, or horizontal bars side by side
 
 
@@ -80,3 +83,9 @@ class ReportPlugin(Struct, frozen=True, kw_only=True):
     ranks: bool = False  # whether it takes `--limit`
     demo: Callable[[int], Iterable[bytes]] | None = None  # made-up records in JSON for `--demo`, from a seed
     demo_prices: Path | None = None
+    by_help: str | None = "what to group by"  # how `--help` describes `--by`; None if it takes none
+
+    def refused_flags(self) -> list[str]:
+        """Return the flags of `clustertap report` that this report does not take."""
+        takes = {"--by": self.by_help, "--prices": self.prices, "--limit": self.ranks, "--demo": self.demo}
+        return [flag for flag, taken in takes.items() if not taken]

@@ -9,6 +9,7 @@ from pipeline.analysis.dataset import Dataset
 from pipeline.analysis.origin import may_have_fed
 from pipeline.analysis.period import Period
 from pipeline.records import INCOMPLETE, RESET, SATURATED
+from pipeline.util.text import counted
 
 DROPPED = "dropped"
 ESTIMATED = "estimated"
@@ -98,7 +99,7 @@ class Coverage(Struct):
         for gap in gaps[:_MAX_SPANS_LISTED]:
             yield f"{gap.what} between {period.show(gap.start)} and {period.show(gap.end)}."
         if len(gaps) > _MAX_SPANS_LISTED:
-            yield f"The records of {self.name} have {len(gaps) - _MAX_SPANS_LISTED} more such gaps."
+            yield f"The records of {self.name} have {counted(len(gaps) - _MAX_SPANS_LISTED, 'more such gap')}."
 
     def _touching(self, start: int | None, end: int | None) -> list[Gap]:
         return [gap for gap in self.gaps if Period(start, end).touches(gap.start, gap.end)]
@@ -119,7 +120,7 @@ def find_coverage(dataset: Dataset, *, source: str, scope: str, witness: str, fa
         for name, host, sink, start, end, count in dataset.execute(
             _DROPS, dropped=DROPPED_RECORDS, scope=scope, source=source
         ):
-            gap = Gap(DROPPED, start, end, f"The sink {sink} on {host} dropped {count:,} records that were read")
+            gap = Gap(DROPPED, start, end, f"The sink {sink} on {host} dropped {counted(count, 'record')}, read")
             for covered in found.values() if may_have_fed(sink or "", dataset.topics) else ():
                 if name in (None, covered.name):
                     covered.gaps.append(gap)

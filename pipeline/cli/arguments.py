@@ -3,8 +3,9 @@
 import argparse
 import os.path
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from pipeline.config import plugins
 from pipeline.version import VERSION
@@ -22,11 +23,39 @@ def parse_arguments(argv: Sequence[str]) -> argparse.Namespace:
     if "files" in arguments and all(word == "-" or not word.startswith("-") for word in unknown):
         arguments.files, unknown = [*arguments.files, *unknown], []  # argparse takes none that follow a flag
     if unknown:
-        is_file = unknown[0].endswith(".toml") or os.path.isfile(unknown[0])
-        takes_file = "config" in arguments and not unknown[0].startswith("-")
-        hint = f"; for a config file, write -c {unknown[0]}" if is_file and takes_file else ""
-        arguments.refuse(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+        arguments.refuse(unknown)
     return arguments
+
+
+def _refuse(command: argparse.ArgumentParser, unknown: Sequence[str]) -> NoReturn:
+    """Exit with the command's usage, and with what was probably meant."""
+    from difflib import get_close_matches  # the service never needs it
+
+    known = {flag.lstrip("-"): flag for action in command._actions for flag in action.option_strings}
+    for action in command._actions:
+        known = {choice: f"{action.option_strings[0]} {choice}" for choice in action.choices or ()} | known
+    word = next((word for word in unknown if word.startswith("-")), unknown[0])
+    hint = ""
+    if not word.startswith("-"):
+        is_file = word.endswith(".toml") or os.path.isfile(word)
+        hint = f"; for a config file, write -c {word}" * (is_file and "config" in known)
+    elif close := get_close_matches(word.lstrip("-").partition("=")[0].lower(), known, n=1, cutoff=0.65):
+        hint = f"; did you mean {known[close[0]]}?"
+    command.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+
+
+class _ReportHelp(argparse._HelpAction):
+    """`--help` after the name of a report describes that report, and lists only the flags that it takes."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, *rest: Any) -> None:
+        if namespace.name in plugins.names("reports"):
+            report = plugins.load("reports", namespace.name)
+            parser.prog, parser.description = f"{parser.prog} {namespace.name}", f"Reports {report.help}."
+            actions = {action.dest: action for action in parser._actions}
+            actions["by"].help = report.by_help and report.by_help.replace("%", "%%")
+            for name in ("name", *report.refused_flags()):
+                actions[name.removeprefix("--")].help = argparse.SUPPRESS
+        super().__call__(parser, namespace, *rest)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -38,11 +67,11 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"clustertap {VERSION}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
 
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
+    def command(name: str, summary: str, *, add_help: bool = True) -> argparse.ArgumentParser:
         """Add a command. It is run by the function `name` in the module `pipeline.cli.commands.<name>`."""
         description = f"{summary[0].upper()}{summary[1:]}."
-        added = commands.add_parser(name, help=summary, description=description, allow_abbrev=False)
-        added.set_defaults(endless=name in _ENDLESS, refuse=added.error)
+        added = commands.add_parser(name, help=summary, description=description, allow_abbrev=False, add_help=add_help)
+        added.set_defaults(endless=name in _ENDLESS, refuse=partial(_refuse, added))
         return added
 
     demo = command("demo", "run simulated systems through the real pipeline")
@@ -95,7 +124,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add_topics(archive)
     _add_filters(archive)
 
-    report = command("report", "make a report, such as the bill, from an archive, files or topics")
+    report = command("report", "make a report, such as the bill, from an archive, files or topics", add_help=False)
+    report.add_argument("-h", "--help", action=_ReportHelp, help="show this help; after a report's name, show its own")
     report.add_argument("name", nargs="?", metavar="NAME", help=f"one of {', '.join(plugins.names('reports'))}")
     _add_dataset(report)
     report.add_argument("--by", action="extend", type=_items, metavar="NAMES", help="what to group by, as in day,user")

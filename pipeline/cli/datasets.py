@@ -25,6 +25,7 @@ from pipeline.errors import FatalError, describe_error
 from pipeline.filters import Filter
 from pipeline.settings import Size
 from pipeline.util.log import complain
+from pipeline.util.text import counted
 
 _DEFAULT_MEMORY = Size(640 * 2**20)
 _MIN_MEMORY = Size(64 * 2**20)
@@ -77,7 +78,7 @@ def open_dataset(
                 run_interruptible(lambda: _stage_topics(sink, period, staging, progress, task))
                 signal.signal(signal.SIGTERM, signal.default_int_handler)  # the event loop has reset it
         if staging.unreadable:
-            complain(f"warning: skipped {staging.unreadable} values that are not records")
+            complain(f"warning: skipped {counted(staging.unreadable, 'value')} with no valid record")
         with progress_bar("Dropping duplicates"):
             dataset = Dataset.from_staging(database, staging, topics)
         yield dataset

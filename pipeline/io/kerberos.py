@@ -16,6 +16,7 @@ from typing import Any
 
 from pipeline.errors import ConfigError
 from pipeline.settings import Settings
+from pipeline.util.extras import install_command
 from pipeline.util.text import printable
 from pipeline.util.threads import in_daemon_thread
 
@@ -37,7 +38,8 @@ class KerberosConfig(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if importlib.util.find_spec("gssapi") is None:
-            raise ConfigError("", "needs the package gssapi; install clustertap with its extra, clustertap[kerberos]")
+            missing = "needs the package gssapi; install clustertap with its extra, clustertap[kerberos]"
+            raise ConfigError("", f"{missing}, or run: {install_command('kerberos')}")
         if self.keytab and self.cache:
             raise ConfigError("cache", "cannot be used with keytab, whose tickets are kept in memory")
         if self.keytab and not (self.keytab.is_file() and os.access(self.keytab, os.R_OK)):

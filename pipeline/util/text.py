@@ -1,4 +1,4 @@
-"""Text that came from a cluster, made safe to encode and to show."""
+"""Text that came from a cluster, made safe to encode and to show, and counts in words."""
 
 import re
 
@@ -23,3 +23,8 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def counted(count: int, noun: str) -> str:
+    """Return a count with a noun whose plural ends in s, as in `1 record` and `2 records`."""
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -6,7 +6,18 @@ from typing import Annotated, Literal, Self
 
 from msgspec import Meta
 
-from pipeline import Address, ConfigError, Duration, KerberosConfig, Secret, Settings, SinkConfig, Size, TlsConfig
+from pipeline import (
+    Address,
+    ConfigError,
+    Duration,
+    KerberosConfig,
+    Secret,
+    Settings,
+    SinkConfig,
+    Size,
+    TlsConfig,
+    install_command,
+)
 
 
 class _Default(int):
@@ -67,7 +78,8 @@ class MskIamConfig(Settings, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if importlib.util.find_spec("aws_msk_iam_sasl_signer") is None:
-            raise ConfigError("", "needs AWS's signer; install clustertap with its extra, clustertap[msk]")
+            missing = "needs AWS's signer; install clustertap with its extra, clustertap[msk]"
+            raise ConfigError("", f"{missing}, or run: {install_command('msk')}")
         if not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", self.region):
             raise ConfigError("region", 'is not a region such as "eu-west-1"')
 

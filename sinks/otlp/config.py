@@ -8,7 +8,17 @@ from typing import Literal
 
 import httpx
 
-from pipeline import ConfigError, Duration, Secret, SinkConfig, Size, TlsConfig, host_and_port, parse_url
+from pipeline import (
+    ConfigError,
+    Duration,
+    Secret,
+    SinkConfig,
+    Size,
+    TlsConfig,
+    host_and_port,
+    install_command,
+    parse_url,
+)
 
 Signal = Literal["metrics", "logs"]
 
@@ -50,7 +60,8 @@ class OtlpConfig(SinkConfig, frozen=True, kw_only=True):
         self._check_credentials()
         self.request_headers()
         if not (importlib.util.find_spec("opentelemetry") and importlib.util.find_spec("opentelemetry.proto")):
-            raise ConfigError("", "needs opentelemetry-proto; install clustertap with its extra, clustertap[otlp]")
+            missing = "needs opentelemetry-proto; install clustertap with its extra, clustertap[otlp]"
+            raise ConfigError("", f"{missing}, or run: {install_command('otlp')}")
 
     @property
     def destination(self) -> str:

@@ -28,6 +28,7 @@ from pipeline.filters import Filter
 from pipeline.settings import Duration
 from pipeline.util.error_log import ErrorLog
 from pipeline.util.log import log
+from pipeline.util.text import counted
 
 T = TypeVar("T")
 
@@ -72,7 +73,8 @@ class _Archiver:
     async def run_to_end(self) -> None:
         while not await self._pass(following=False):
             log.info("archive_progress", f"stored {self._stored} records so far", count=self._stored)
-        log.info("archived", f"stored {self._stored} new records in {self._writer.directory}", count=self._stored)
+        message = f"stored {counted(self._stored, 'new record')} in {self._writer.directory}"
+        log.info("archived", message, count=self._stored)
 
     async def follow(self, interval: float) -> None:
         log.info("archive_started", f"archiving {self._sink.name} into {self._writer.directory}, every {interval}")
@@ -115,7 +117,7 @@ class _Archiver:
             for loss in losses(state, progress, now):
                 _log_loss(loss)
             if unreadable := sum(staging.unreadable for staging in staged.values()):
-                message = f"{unreadable} values are not records; they are kept in {writer.directory / 'unreadable'}"
+                message = f"found no record in {counted(unreadable, 'value')}; see {writer.directory / 'unreadable'}"
                 log.warning("not_a_record", message, count=unreadable)
             if at_end := read < _RECORDS_PER_PASS:
                 await self._expire()
@@ -132,7 +134,7 @@ class _Archiver:
         now = datetime.now(UTC)
         first_day = (now - timedelta(seconds=self._keep)).date()
         if days := await self._in_thread(lambda: self._writer.expire(first_day, now.date())):
-            message = f"deleted {len(days)} days that are older than --keep, from {days[0]} to {days[-1]}"
+            message = f"deleted {counted(len(days), 'day')} older than --keep, from {days[0]} to {days[-1]}"
             log.info("archive_days_deleted", message, count=len(days))
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
@@ -153,5 +155,5 @@ def _log_loss(loss: Loss) -> None:
         message = f"{place} was created anew or cut short; reading it from its start. Any unread records after {span}"
         log.warning("topic_recreated", f"{message} are lost")
     else:
-        message = f"{loss.offsets} offsets of {place} expired before they were archived, and are lost"
+        message = f"{counted(loss.offsets, 'offset')} of {place} expired before they were archived, and are lost"
         log.warning("offsets_expired", f"{message}; they were sent after {span}", count=loss.offsets)

@@ -22,7 +22,7 @@ from pipeline.config.loader import SinkEntry
 from pipeline.errors import FatalError
 from pipeline.records import INCOMPLETE, RESET, SATURATED
 from pipeline.util.log import complain
-from pipeline.util.text import printable
+from pipeline.util.text import counted, printable
 
 _SPANS_SHOWN = 3
 _ONLY_SELF_METRICS = (
@@ -90,13 +90,13 @@ def _losses(found: Findings) -> Iterator[str]:
     for drop in found.drops:
         who = f"the sink {drop.sink} on {drop.host}" if drop.host else f"the partition {drop.sink}"
         yield printable(
-            f"DROPPED: {who} dropped {drop.records} records (reason: {drop.reason}) "
+            f"DROPPED: {who} dropped {counted(drop.records, 'record')} (reason: {drop.reason}) "
             f"between {_utc(drop.first)} and {_utc(drop.last)}"
         )
     for flag in (INCOMPLETE, RESET, SATURATED):
         if flagged := [series for series in found.counters if flag in series.flags]:
-            records = sum(series.flags[flag] for series in flagged)
-            line = f"{flag.upper()}: {records} records of {len(flagged)} counters, whose sums may be too low"
+            records = counted(sum(series.flags[flag] for series in flagged), "record")
+            line = f"{flag.upper()}: {records} of {counted(len(flagged), 'counter')}, whose sums may be too low"
             yield line + "; all are self metrics (clustertap.*), which no bill sums" * _are_self_metrics(flagged)
 
 

@@ -5,15 +5,18 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 from pipeline.analysis.dataset import Dataset
+from pipeline.analysis.period import Period
 from pipeline.cli import inputs, output
 from pipeline.cli.arguments import UsageError
 from pipeline.cli.datasets import open_dataset
 from pipeline.cli.views.report import data, text
 from pipeline.config import plugins
 from pipeline.filters import Filter
+from pipeline.util.log import complain
 from pipeline.util.text import valid_text
 
 _RENDERERS = {"table": text.render_rows, "csv": data.csv_lines, "json": data.json_lines}
+_TIMES = "SELECT time FROM samples UNION ALL SELECT time FROM events"
 
 
 def query(arguments: Namespace) -> int:
@@ -25,8 +28,27 @@ def query(arguments: Namespace) -> int:
         raise UsageError(f'{arguments.sql} is a path; give the SQL first, as in query "SELECT ..." {arguments.sql}')
     with open_dataset(arguments, period, wanted, lambda: _demo_records(arguments.seed)) as dataset:
         dataset.restrict(f"{period.sql()} AND {_filter_sql(dataset, wanted)}")
+        warning = None if dataset.execute(f"{_TIMES} LIMIT 1") else _why_empty(dataset, period, wanted)
         output.write_lines(arguments, form, _RENDERERS[form](*dataset.stream(arguments.sql)))
+    if warning:
+        complain(f"warning: {warning}")
     return 0
+
+
+def _why_empty(dataset: Dataset, period: Period, wanted: Filter) -> str:
+    """Return what to do about views that have no rows, and leave them so."""
+    dataset.restrict("true")
+    ((first, last, in_period),) = dataset.execute(
+        f"SELECT min(time), max(time), bool_or({period.sql()}) FROM ({_TIMES})"
+    )
+    dataset.restrict("false")
+    if first is None or in_period:
+        within = " in the period" * bool(period.start or period.end)
+        return f"found no records{within}" + " that pass --include and --exclude" * (not wanted.passes_all)
+    return (
+        f"the period has no records; there are some from {period.show(first)} to {period.show(last)}, "
+        "so choose within that with --month, or --from and --to"
+    )
 
 
 def _filter_sql(dataset: Dataset, wanted: Filter) -> str:

@@ -1,12 +1,15 @@
 """`report`: runs one of the reports that the sources bring, and renders it."""
 
+import os
+import shutil
 from argparse import Namespace
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 
 from pipeline.analysis.dataset import Dataset
 from pipeline.analysis.period import Period, midnight
-from pipeline.analysis.report import ReportError, ReportPlugin, ReportRequest
+from pipeline.analysis.report import Report, ReportError, ReportPlugin, ReportRequest
 from pipeline.cli import inputs, output
 from pipeline.cli.arguments import UsageError
 from pipeline.cli.datasets import open_dataset, progress_bar
@@ -19,7 +22,12 @@ from pipeline.filters import Filter, Pattern
 from pipeline.settings import Settings
 from pipeline.util.log import complain
 
-_RENDERERS = {"table": text.render, "csv": data.render_csv, "json": data.render_json, "html": page.render}
+_RENDERERS: dict[str, Callable[[Report, Period], Iterable[str]]] = {
+    "table": text.render,
+    "csv": data.render_csv,
+    "json": data.render_json,
+    "html": page.render,
+}
 
 
 def report(arguments: Namespace) -> int:
@@ -41,7 +49,10 @@ def report(arguments: Namespace) -> int:
             raise UsageError(str(error)) from None
         if result is None:
             raise FatalError(_no_data(dataset, plugin, period))
-    output.write_lines(arguments, form, _RENDERERS[form](result, period))
+    if form == "table" and not arguments.output and os.isatty(1):
+        say(*text.render(result, period, shutil.get_terminal_size().columns))
+    else:
+        output.write_lines(arguments, form, _RENDERERS[form](result, period))
     if form == "csv":  # it has no place for them
         for warning in result.warnings:
             complain(f"warning: {warning}")
@@ -50,19 +61,16 @@ def report(arguments: Namespace) -> int:
 
 
 def _request(arguments: Namespace, plugin: ReportPlugin) -> ReportRequest:
-    refused = {
-        "--prices": arguments.prices and not plugin.prices,
-        "--limit": arguments.limit is not None and not plugin.ranks,
-        "--demo": arguments.demo and not plugin.demo,
-    }
-    if flag := next((flag for flag, is_refused in refused.items() if is_refused), None):
+    by = list(dict.fromkeys(name.strip() for name in arguments.by or () if name.strip()))
+    given = {"--by": by, "--prices": arguments.prices, "--limit": arguments.limit is not None, "--demo": arguments.demo}
+    if flag := next(filter(given.get, plugin.refused_flags()), None):
         raise UsageError(f"the report {arguments.name} does not take {flag}")
     if arguments.limit is not None and arguments.limit < 1:
         raise UsageError("--limit: the least is 1")
     file = arguments.prices or (plugin.demo_prices if arguments.demo else None)
     return ReportRequest(
         period=inputs.period(arguments),
-        by=list(dict.fromkeys(name.strip() for name in arguments.by or () if name.strip())),
+        by=by,
         limit=arguments.limit,
         prices=_read_prices(plugin.prices, file) if plugin.prices and file else None,
     )

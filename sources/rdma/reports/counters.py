@@ -21,30 +21,35 @@ class Limit(Struct, frozen=True):
     amount: float = 1
     rate: float = 0
     unless: str = ""  # a better counter, which takes this one's place on the ports that have it
+    one: str = ""  # `what` in the singular, where an amount of 1 is enough
 
 
 _TX_PAUSED, _RX_PAUSED = "rdma.ethernet.transmit_pause_seconds", "rdma.ethernet.receive_pause_seconds"
 LIMITS = {
     "rdma.port.symbol_errors": Limit(Fault.BAD_CABLE, "symbol errors", 6),
     "rdma.port.receive_errors": Limit(Fault.BAD_CABLE, "receive errors", 6),
-    "rdma.port.link_error_recoveries": Limit(Fault.BAD_CABLE, "link recoveries"),
-    "rdma.port.link_integrity_errors": Limit(Fault.BAD_CABLE, "link integrity errors"),
+    "rdma.port.link_error_recoveries": Limit(Fault.BAD_CABLE, "link recoveries", one="link recovery"),
+    "rdma.port.link_integrity_errors": Limit(Fault.BAD_CABLE, "link integrity errors", one="link integrity error"),
     "rdma.ethernet.crc_errors": Limit(Fault.BAD_CABLE, "CRC errors", 6),
     "rdma.ethernet.fec_uncorrected_symbol_errors": Limit(Fault.BAD_CABLE, "uncorrected FEC errors", 6),
     "rdma.ethernet.fec_uncorrectable_blocks": Limit(Fault.BAD_CABLE, "uncorrectable FEC blocks", 6),
-    "rdma.port.link_downed": Limit(Fault.LINK_FLAPPED, "link drops"),
-    "rdma.ethernet.link_downed": Limit(Fault.LINK_FLAPPED, "link drops"),
-    "rdma.pcie.fatal_errors": Limit(Fault.PCIE_ERRORS, "fatal PCIe errors"),
-    "rdma.pcie.nonfatal_errors": Limit(Fault.PCIE_ERRORS, "uncorrected PCIe errors"),
+    "rdma.port.link_downed": Limit(Fault.LINK_FLAPPED, "link drops", one="link drop"),
+    "rdma.ethernet.link_downed": Limit(Fault.LINK_FLAPPED, "link drops", one="link drop"),
+    "rdma.pcie.fatal_errors": Limit(Fault.PCIE_ERRORS, "fatal PCIe errors", one="fatal PCIe error"),
+    "rdma.pcie.nonfatal_errors": Limit(Fault.PCIE_ERRORS, "uncorrected PCIe errors", one="uncorrected PCIe error"),
     "rdma.pcie.correctable_errors": Limit(Fault.PCIE_ERRORS, "corrected PCIe errors", 601),
     _TX_PAUSED: Limit(Fault.PAUSE_STORM, "s of pauses sent", 30, 0.5),
     "rdma.ethernet.transmit_pause_frames": Limit(Fault.PAUSE_STORM, "pause frames sent", 600e3, 10e3, _TX_PAUSED),
-    "rdma.ethernet.pause_storms": Limit(Fault.PAUSE_STORM, "pause storms"),
-    "rdma.ethernet.roce_pause_storms": Limit(Fault.PAUSE_STORM, "RoCE pause storms"),
+    "rdma.ethernet.pause_storms": Limit(Fault.PAUSE_STORM, "pause storms", one="pause storm"),
+    "rdma.ethernet.roce_pause_storms": Limit(Fault.PAUSE_STORM, "RoCE pause storms", one="RoCE pause storm"),
     _RX_PAUSED: Limit(Fault.PAUSED, "s of pauses received", 30, 0.5),
     "rdma.ethernet.receive_pause_frames": Limit(Fault.PAUSED, "pause frames received", 600e3, 10e3, _RX_PAUSED),
-    "rdma.port.req_transport_retries_exceeded": Limit(Fault.RETRIES_EXCEEDED, "requests out of retries"),
-    "rdma.port.req_rnr_retries_exceeded": Limit(Fault.RETRIES_EXCEEDED, "requests out of RNR retries"),
+    "rdma.port.req_transport_retries_exceeded": Limit(
+        Fault.RETRIES_EXCEEDED, "requests out of retries", one="request out of retries"
+    ),
+    "rdma.port.req_rnr_retries_exceeded": Limit(
+        Fault.RETRIES_EXCEEDED, "requests out of RNR retries", one="request out of RNR retries"
+    ),
     "rdma.port.packet_seq_err": Limit(Fault.RETRANSMITS, "sequence errors", 30e3, 100),
     "rdma.port.local_ack_timeout_err": Limit(Fault.RETRANSMITS, "time-outs", 30e3, 100),
     "rdma.port.roce_adp_retrans": Limit(Fault.RETRANSMITS, "adaptive retransmissions", 30e3, 100),
@@ -92,8 +97,9 @@ def find(dataset: Dataset, period: Span) -> tuple[list[Finding], dict[Port, set[
 
     def findings() -> Iterator[Finding]:
         for port, name in sorted(times, key=lambda key: (key[0], list(LIMITS).index(key[1]))):
-            symptom = f"{amounts[port, name]:,.0f} {LIMITS[name].what}"
-            yield Finding(port, LIMITS[name].fault, symptom, spans.overlap(times[port, name], [period]))
+            amount, limit = round(amounts[port, name]), LIMITS[name]
+            symptom = f"{amount:,} {limit.one if amount == 1 else limit.what}"
+            yield Finding(port, limit.fault, symptom, spans.overlap(times[port, name], [period]))
         for (port, name), when in sorted(stuck.items()):
             symptom = f"count of {LIMITS[name].what} stuck at its maximum"
             yield Finding(port, Fault.SATURATED, symptom, spans.overlap(when, [period]))

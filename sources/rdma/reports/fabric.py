@@ -9,7 +9,6 @@ from pipeline import (
     Report,
     ReportChart,
     ReportColumn,
-    ReportError,
     ReportPlugin,
     ReportRequest,
     ReportTable,
@@ -88,8 +87,6 @@ class FaultyPort:
 
 
 def build(dataset: Dataset, request: ReportRequest) -> Report | None:
-    if request.by:
-        raise ReportError("the report fabric has a row for each port, and takes no --by")
     coverage = find_coverage(dataset, source="rdma", scope="host", witness=_WITNESS, fallback=gauges.STATE)
     if not coverage:
         return None
@@ -124,7 +121,7 @@ def build(dataset: Dataset, request: ReportRequest) -> Report | None:
         [*job.port, job.job, spans.seconds(job.held), seconds, job.alone_seconds, job.sent_bytes, sorted(job.flags)]
         for job, seconds in hit
     ]
-    title = f"{len(faulty):,} of {len(ports):,} ports had symptoms"
+    title = f"{len(faulty):,} of {len(ports):,} {'port' if len(ports) == 1 else 'ports'} had symptoms"
     title += f"; the worst {len(listed):,}" * (len(listed) < len(faulty))
     tables = [
         ReportTable("ports", title, _RANKING_COLUMNS, ranking),
@@ -132,7 +129,7 @@ def build(dataset: Dataset, request: ReportRequest) -> Report | None:
         ReportTable("jobs", "The jobs that were hit", _JOB_COLUMNS, job_rows),
     ]
     warnings = list(dict.fromkeys(text for host in coverage.values() for text in host.warnings(request.period)))
-    if len(warnings) > _MAX_WARNINGS:
+    if len(warnings) > _MAX_WARNINGS + 1:
         warnings[_MAX_WARNINGS:] = [f"There are {len(warnings) - _MAX_WARNINGS:,} more such warnings."]
     return Report(
         title="RDMA fabric",
@@ -186,7 +183,10 @@ def _chart(listed: Mapping[Port, FaultyPort]) -> ReportChart:
         title="Time affected",
         unit="minutes",
         categories=[_port_name(one.port) for one in shown],
-        series={"Affected": [one.seconds / 60 for one in shown]},
+        series={
+            name: [one.seconds / 60 if one.fault.is_own == own else None for one in shown]
+            for name, own in (("Not shown to be at fault", False), ("At fault", True))
+        },
         kind="ranking",
     )
 
@@ -195,6 +195,7 @@ REPORT = ReportPlugin(
     help="the RDMA ports that had a fault, worst first, with their symptoms, likely cause and jobs",
     reads=(*gauges.READS, *counters.LIMITS, *jobs.READS, _WITNESS, *COVERAGE_READS),
     build=build,
+    by_help=None,
     ranks=True,
     demo=demo.records,
 )

@@ -196,4 +196,5 @@ REPORT = ReportPlugin(
     ranks=True,
     demo=demo.records,
     demo_prices=demo.PRICES,
+    by_help=f"sum by any of final_status, {', '.join(tally.DIMENSIONS)} (default: final_status)",
 )

@@ -173,4 +173,5 @@ REPORT = ReportPlugin(
     reads=(*(f"yarn.queue.{gauge}" for gauge in _GAUGES), _UPTIME, LAUNCHED.name, FINISHED.name, *clusters.READS),
     build=build,
     demo=demo.records,
+    by_help="day or month, for a row for each queue in each of those",
 )

@@ -181,4 +181,5 @@ REPORT = ReportPlugin(
     prices=PriceList,
     demo=demo.records,
     demo_prices=demo.PRICES,
+    by_help=f"group by any of {', '.join(tally.DIMENSIONS)} (default: {','.join(_DEFAULT_BY)})",
 )

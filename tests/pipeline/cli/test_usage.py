@@ -1,10 +1,12 @@
 """Wrong input and broken streams get one line and the right exit code."""
 
+import shlex
 import subprocess
 import sys
 
 import pytest
 
+from pipeline.analysis.database import missing_extra
 from pipeline.version import VERSION
 from tests.support.process import Process
 from tests.support.program import CLUSTERTAP, run_clustertap
@@ -78,6 +80,9 @@ def test_the_exit_code_survives_odd_streams(line, code, tmp_path):
     [
         ("check c.toml", "c.toml; for a config file, write -c c.toml"),
         ("run --rdma --bogus", "--bogus"),
+        ("report usage --mnth last", "--mnth last; did you mean --month?"),
+        ("run --kafak=k:9092", "--kafak=k:9092; did you mean --kafka?"),
+        ("report usage --csv", "--csv; did you mean --format csv?"),
         ("demo c.toml", "c.toml"),
     ],
 )
@@ -86,6 +91,13 @@ def test_an_unknown_argument_gets_the_usage_of_its_command(line, ending):
     assert result.returncode == 2
     assert result.stderr.startswith(f"usage: clustertap {line.split()[0]} ")
     assert result.stderr.endswith(f"unrecognized arguments: {ending}\n")
+
+
+def test_a_missing_extra_gets_a_command_that_installs_it_here(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pip", None)
+    *installer, duckdb, plotly, zones = shlex.split(str(missing_extra("DuckDB")).partition("or run: ")[2])
+    assert installer == ["uv", "pip", "install", "--python", sys.executable]
+    assert (duckdb[:6], plotly[:6], zones) == ("duckdb", "plotly", "tzdata")
 
 
 def test_version_and_help():

@@ -126,7 +126,8 @@ def _figure(chart: ReportChart) -> dict[str, Any]:
     across, along = ("y", "x") if ranking else ("x", "y")
     places: Sequence[object] = list(range(len(chart.categories))) if ranking else chart.categories
     # Bars are labelled coarsely, since a table's rounded costs can differ from the exact ones by a cent.
-    largest = max((value for values in chart.series.values() for value in values), default=0)
+    largest = max((value or 0 for values in chart.series.values() for value in values), default=0)
+    side_by_side = ranking and not any(None in values for values in chart.series.values())
     decimals = 0 if largest >= 100 else 1 if largest >= 10 else 2
     traces = [
         {
@@ -149,8 +150,8 @@ def _figure(chart: ReportChart) -> dict[str, Any]:
     dated = {"type": "date", "tickformat": "%-d %b", "dtick": 86_400_000 * (1 + len(places) // 16)}
     measured = {"automargin": True, "tickformat": ",~f", "rangemode": "nonnegative"}
     layout = {
-        "height": 90 + len(places) * (14 + 14 * len(traces)) if ranking else 340,
-        "barmode": "group" if ranking else "stack",
+        "height": 90 + len(places) * (14 + 14 * (len(traces) if side_by_side else 1)) if ranking else 340,
+        "barmode": "group" if side_by_side else "overlay" if ranking else "stack",
         "showlegend": len(traces) > 1,
         "hovermode": f"{across} unified",
         "dragmode": False,

@@ -1,50 +1,87 @@
 """A report, or the rows of a query, as aligned text."""
 
+import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 from rich.cells import cell_len
 
 from pipeline.analysis.period import Period
-from pipeline.analysis.report import Report
+from pipeline.analysis.report import Report, ReportTable
 from pipeline.cli.views.report import cells
 from pipeline.cli.views.report.data import plain_text
 from pipeline.util.text import printable
 
+T = TypeVar("T")
 
-def render(report: Report, period: Period) -> Iterator[str]:
+
+def render(report: Report, period: Period, width: int = sys.maxsize) -> Iterator[str]:
+    """Yield the report's lines. `width` is that of the terminal, if they go to one."""
     yield f"{report.title}, {cells.period_text(report, period)}"
     for table in report.tables:
         yield from ("", table.title, "")
-        rows = [
-            [cells.show(value, column, period) for value, column in zip(row, table.columns, strict=True)]
-            for row in table.rows
-        ]
-        titles = [printable(column.title) for column in table.columns]
-        total = cells.shown_total(table, period) if table.total else None
-        yield from _aligned(titles, rows, [cells.is_numeric(column) for column in table.columns], total)
+        yield from _table(table, period, width)
     remarks = [*report.warnings, *(f"{flag}: {meaning}" for flag, meaning in cells.flag_meanings(report).items())]
     if remarks:
-        yield from ("", *map(printable, remarks))
+        yield from ("", *(line for remark in remarks for line in textwrap.wrap(printable(remark), width)))
+
+
+def _table(table: ReportTable, period: Period, width: int) -> Iterator[str]:
+    """Lay out a table. If it is too wide, units go below their titles, and sentences below their rows."""
+    columns = table.columns
+    rows = [[cells.show(*pair, period) for pair in zip(row, columns, strict=True)] for row in table.rows]
+    titles, numeric = [printable(column.title) for column in columns], list(map(cells.is_numeric, columns))
+    total = cells.shown_total(table, period) if table.total else None
+    lines = list(_aligned([titles], rows, numeric, total))
+    if max(map(cell_len, lines)) <= width:
+        yield from lines
+        return
+    prose = [
+        index
+        for index, column in enumerate(columns)
+        if index and column.kind == "text" and any(row[index].count(" ") >= 2 for row in rows)
+    ]
+
+    def rest(row: list[T]) -> list[T]:
+        return [cell for index, cell in enumerate(row) if index not in prose]
+
+    split = [title.partition(" (") for title in rest(titles)]
+    header = [[name for name, _, _ in split], [f"({unit}" * bool(unit) for _, _, unit in split]]
+    narrow = _aligned(list(filter(any, header)), list(map(rest, rows)), rest(numeric), total and rest(total), width)
+    yield from islice(narrow, sum(map(any, header)) + 1)
+    for row in rows:
+        yield next(narrow)
+        for index in prose:
+            yield from textwrap.wrap(
+                f"{titles[index]}: {row[index]}", width, initial_indent="  ", subsequent_indent="    "
+            )
+    yield from narrow
 
 
 def render_rows(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
     fetched = list(rows)
     numeric = [any(isinstance(row[index], int | float | Decimal) for row in fetched) for index in range(len(names))]
     shown = [["NULL" if value is None else printable(plain_text(value)) for value in row] for row in fetched]
-    return _aligned(list(map(printable, names)), shown, numeric)
+    return _aligned([list(map(printable, names))], shown, numeric)
 
 
 def _aligned(
-    titles: list[str], rows: list[list[str]], numeric: list[bool], total: list[str] | None = None
+    header: list[list[str]],
+    rows: list[list[str]],
+    numeric: list[bool],
+    total: list[str] | None = None,
+    room: int = sys.maxsize,
 ) -> Iterator[str]:
-    widths = [max(map(cell_len, column)) for column in zip(titles, *rows, total or titles, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*header, *rows, total or header[0], strict=True)]
+    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= room else " "
     rule = ["-" * width for width in widths]
-    for row in (titles, rule, *rows, *([rule, total] if total else [])):
+    for row in (*header, rule, *rows, *([rule, total] if total else [])):
         padded = [
             padding + cell if right else cell + padding
             for cell, width, right in zip(row, widths, numeric, strict=True)
             for padding in [" " * (width - cell_len(cell))]
         ]
-        yield "  ".join(padded).rstrip()
+        yield gap.join(padded).rstrip()

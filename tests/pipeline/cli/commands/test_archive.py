@@ -55,7 +55,7 @@ def test_every_record_is_stored_once_with_every_digit(kafka, topic, flags, tmp_p
     produce(kafka, topic, [*records[:100], b"junk\xff", *records[:10]])
     produce(kafka, topic, samples(900, 5), transaction="abort")
     produce(kafka, f"{topic}.events", events * 2)
-    assert "1 values are not records" in catch_up(directory, *flags)
+    assert "found no record in 1 value;" in catch_up(directory, *flags)
     produce(kafka, topic, records[50:], transaction="commit")
     wait_until(lambda: len(kafka.read(topic)) == 111 + len(records[50:]))
     assert f"stored {len(records) - 100} new records" in catch_up(directory, *flags)
@@ -140,7 +140,7 @@ def test_keep_deletes_old_days_and_only_from_start_brings_them_back(kafka, topic
     for records in recent, old:  # so the newest file is among the old days
         produce(kafka, topic, records)
         catch_up(tmp_path, *flags, "--exclude", '*{user="u2"}')
-    assert "deleted 1 days" in catch_up(tmp_path, *flags, "--keep", "5d")
+    assert "deleted 1 day older" in catch_up(tmp_path, *flags, "--keep", "5d")
     assert "stored 0 new records" in catch_up(tmp_path, *flags)
     assert stored(tmp_path) == canonical(recent[:2])
     catch_up(tmp_path, *flags, "--from-start")

@@ -15,7 +15,7 @@ def test_audit_says_when_only_the_self_metrics_have_holes(names):
 
 def test_audit_says_when_only_the_self_metrics_were_reset():
     result = run_clustertap("audit", "-", stdin=lines(counter(10, 20, name="clustertap.sink.errors", flags=["reset"])))
-    assert "RESET: 1 records of 1 counters, whose sums may be too low; all are self metrics" in result.stdout
+    assert "RESET: 1 record of 1 counter, whose sums may be too low; all are self metrics" in result.stdout
 
 
 def test_audit_reads_files_and_exits_1_on_a_hole(tmp_path):
@@ -38,7 +38,7 @@ def test_audit_exits_1_on_drops_and_shows_incomplete_apart():
     result = run_clustertap("audit", "-", "--problems", stdin=lines(*records))
     drops, incomplete, summary = result.stdout.splitlines()
     assert drops.startswith("DROPPED: the sink kafka/clustertap.metrics on poller dropped 19000 records (reason: full)")
-    assert incomplete == "INCOMPLETE: 1 records of 1 counters, whose sums may be too low"
+    assert incomplete == "INCOMPLETE: 1 record of 1 counter, whose sums may be too low"
     assert (result.returncode, summary[:7], summary.partition(";")[0][-27:]) == (
         1,
         "FAILED:",

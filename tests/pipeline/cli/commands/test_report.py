@@ -10,7 +10,8 @@ from html import unescape
 
 import pytest
 
-from pipeline import ReportChart
+from pipeline import Period, Report, ReportChart, ReportColumn, ReportTable
+from pipeline.cli.views.report import text
 from pipeline.cli.views.report.page import _figure
 from tests.support.process import run
 from tests.support.program import run_clustertap
@@ -69,6 +70,30 @@ def test_the_table_cannot_steer_a_terminal(folder):
     assert re.search(r"\nTotal +0\.00 +1,921,535,841,011,411\.63 +691,752,902,764,108\.19\n", table)
 
 
+def test_a_table_that_is_too_wide_for_the_terminal_is_folded():
+    columns = [ReportColumn("a", "Port"), ReportColumn("b", "Cause"), ReportColumn("c", "Sent (GiB)", "number")]
+    table = ReportTable("t", "T", columns, [["mlx5_0", "A bad cable or module", 7]], [None, None, 7])
+    report = Report(title="R", start=0, end=1, tables=[table])
+    assert list(text.render(report, Period(), 41))[6] == "mlx5_0  A bad cable or module           7"
+    assert list(text.render(report, Period(), 24))[4:] == [
+        "Port     Sent",
+        "        (GiB)",
+        "------  -----",
+        "mlx5_0      7",
+        "  Cause: A bad cable or",
+        "    module",
+        "------  -----",
+        "Total       7",
+    ]
+
+
+@pytest.mark.parametrize(("name", "flags"), [("fabric", {"--limit"}), ("usage", {"--by", "--prices"})])
+def test_the_help_of_a_report_lists_only_its_own_flags(name, flags):
+    shown = run_clustertap("report", name, "--help").stdout
+    assert shown.startswith(f"usage: clustertap report {name} ")
+    assert set(re.findall(r"--(?:by|prices|limit)", shown)) == flags
+
+
 @pytest.mark.requires("chromium")
 def test_a_browser_draws_the_charts_and_names_stay_text(folder, tmp_path):
     bill(folder, "-o", tmp_path / "bill.html")
@@ -111,6 +136,9 @@ def test_the_demo_needs_nothing_else():
         ("report usage empty", 1, "empty has no archived records"),
         ("report queues records.jsonl", 1, "found no records of yarn.queue.used_memory_bytes"),
         ("report queues --demo --prices prices.toml", 2, "the report queues does not take --prices"),
+        ("report fabric --demo --by host", 2, "the report fabric does not take --by"),
+        ('query FROM"samples" records.jsonl --month 2026-04', 0, "there are some from 2026-03-02 11:00 to"),
+        ('query FROM"samples" records.jsonl --include rdma.*', 0, "found no records that pass --include"),
         ("query SELEKT records.jsonl", 1, "syntax error"),
     ],
 )

@@ -1,10 +1,9 @@
 """The report on made-up records, a poll a minute. tests/deploy/test_fabric.py runs it on a simulated fleet."""
 
-import pytest
-
-from pipeline import Period, ReportError
+from pipeline import Period, ReportRequest
+from sources.rdma.reports.counters import LIMITS
 from sources.rdma.reports.fabric import REPORT
-from tests.support.reports import at, report_of
+from tests.support.reports import at, dataset_of, report_of
 
 START = at("02T00:00")
 GBPS = 125_000_000
@@ -64,7 +63,7 @@ def test_each_fault_is_ranked_and_what_is_healthy_is_left_out():
             records += gauge(f"pcie.{prefix}width_lanes", device, [lanes] * 3)
     assert ranking(records) == [
         ("cut", "link_down", 7, "link not active"),
-        ("storm", "pause_storm", 6, "300 s of pauses sent; 1 link drops"),
+        ("storm", "pause_storm", 6, "300 s of pauses sent; 1 link drop"),
         ("slow", "link_degraded", 5, "link at 100 of 400 Gb/s; link not active"),
         ("ice", "pause_storm", 3, "3,000,000 pause frames sent"),
         ("slot", "pcie_degraded", 2, "PCIe at x4 of x8"),
@@ -127,5 +126,16 @@ def test_a_ports_jobs_are_listed_with_the_worst_hit_first():
 def test_a_healthy_fleet_has_no_rows_and_an_empty_period_no_report():
     assert ranking(link("d", [400] * 3)) == []
     assert report_of(REPORT, link("d", [400] * 3), Period(minute(9), minute(10))) is None
-    with pytest.raises(ReportError, match="takes no --by"):
-        report_of(REPORT, [], by=["host"])
+
+
+def test_a_counter_has_a_singular_if_one_is_enough_for_a_fault():
+    assert [name for name, limit in LIMITS.items() if (limit.amount == 1) != bool(limit.one)] == []
+
+
+def test_the_chart_tells_a_storm_from_its_victim():
+    records = link("storm", [400] * 4) + counter("ethernet.transmit_pause_seconds", "storm", [50] * 2)
+    records += link("victim", [400] * 4) + counter("ethernet.receive_pause_seconds", "victim", [50] * 3)
+    with dataset_of(records) as dataset:
+        (chart,) = REPORT.build(dataset, ReportRequest(period=Period())).charts
+    assert chart.categories == ["h storm/1", "h victim/1"]
+    assert chart.series == {"At fault": [2, None], "Not shown to be at fault": [None, 3]}
