@@ -19,6 +19,7 @@ IDLE_SECONDS = 75.0  # between two requests: longer than Prometheus's default sc
 RESPONSE_SECONDS = 120.0  # to take a whole response
 MAX_REQUEST_BYTES = 64 * 1024
 
+_TCP_NOTSENT_LOWAT = 25  # a Python built on old kernel headers, as conda-forge's is, lacks the name
 _MAX_UNSENT_BYTES = 128 * 1024  # in the kernel, which would otherwise hold megabytes for a client that never reads
 _TARGET = re.compile(r"(?:https?://[^/?]*)?([^?]*)\??(.*)")
 _ACCEPTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
@@ -42,7 +43,7 @@ class HttpConnection:
             self._socket.setblocking(False)
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with suppress(OSError):  # sandboxes such as gVisor lack the option
-                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
+                self._socket.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
             while await self._exchange():
                 self._http.start_next_cycle()
                 self.waiting_since = anyio.current_time()
