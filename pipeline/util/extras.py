@@ -12,6 +12,8 @@ def install_command(extra: str) -> str:
     from importlib.metadata import requires
     from importlib.util import find_spec
 
+    if sys.executable.endswith("/python/bin/clustertap"):  # the Python that the packages bring
+        return f"dpkg -i clustertap-{extra}_*.deb  # or install the .rpm or the tarball of that name"
     requirements = [line.replace('"', "'").partition(";") for line in requires("clustertap") or ()]
     packages = [package.strip() for package, _, marker in requirements if f"extra == '{extra}'" in marker]
     python = sys.executable
