@@ -27,8 +27,9 @@ from pipeline.source import Reading, Target
 from pipeline.status import COMMIT, TargetStatus
 from pipeline.tracking import checkpoint
 from pipeline.tracking.baselines import Baselines
+from pipeline.tracking.policy import Policy
 from pipeline.tracking.resolver import Resolver
-from pipeline.tracking.tracker import Policy, Tracker
+from pipeline.tracking.tracker import Tracker
 from pipeline.util.error_log import ErrorLog
 from pipeline.util.timeslice import TimeSlice
 

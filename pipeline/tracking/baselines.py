@@ -1,5 +1,7 @@
 """What the tracker remembers of a target between polls."""
 
+import math
+
 from msgspec import Struct
 
 from pipeline.catalog import Kind, Metric
@@ -7,15 +9,16 @@ from pipeline.records import Number, ReadInfo, Series
 
 UNRESOLVED = Metric("unresolved", Kind.UNTYPED, "Stands in until the key is next seen and given its name.")
 IGNORED = Metric("ignored", Kind.UNTYPED, "Stands in for a key that the source or a filter does not want.")
+NEVER_UNCHANGED = math.nan  # no reading equals it
 
 
 class TrackedSeries(Series, eq=False, gc=False):
     """A series, with the last reading that the tracker had of it."""
 
-    is_counter: bool = False
     value: Number = 0  # as last sent
     baseline: Number | None = None  # a counter's raw reading, from which its next delta is taken
-    unchanged_raw: object = None  # the raw reading that would mean no change and no flag, if there is one
+    unchanged_raw: Number = NEVER_UNCHANGED  # the raw reading that would mean no change and no flag
+    ceiling: int = 0  # a whole raw reading below this can be tracked by plain integer arithmetic
     sent: ReadInfo | None = None  # under a heartbeat: the last record's read, if later reads went unsent
 
 

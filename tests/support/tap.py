@@ -11,8 +11,9 @@ from pipeline.filters import Filter
 from pipeline.formats import json_records
 from pipeline.tracking import checkpoint
 from pipeline.tracking.baselines import Baselines
+from pipeline.tracking.policy import Policy
 from pipeline.tracking.resolver import Resolver
-from pipeline.tracking.tracker import Policy, Tracker
+from pipeline.tracking.tracker import Tracker
 
 
 def as_records(batch):

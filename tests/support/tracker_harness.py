@@ -4,8 +4,9 @@ from pipeline import Kind, Metric, Moment, Part, Reading
 from pipeline.filters import Filter
 from pipeline.tracking import checkpoint
 from pipeline.tracking.baselines import Baselines
+from pipeline.tracking.policy import Policy
 from pipeline.tracking.resolver import Resolver
-from pipeline.tracking.tracker import Policy, Tracker
+from pipeline.tracking.tracker import Tracker
 from tests.support.tap import as_records
 
 START = 1_700_000_000_000
