@@ -36,11 +36,11 @@ class Queue(ABC, Generic[SinkT]):
         self.errors = ErrorLog(sink=name)
         self.losses = LossLog(sink=name)
         self.cap = 0
-        self.write_lock = anyio.Lock()  # after a reload, the former sink may still hang in its last write
+        self.write_lock = anyio.Lock(fast_acquire=True)  # after a reload, the former sink may still hang in a write
         self.rejects_all: str | None = None  # the reason, while the sink answers but takes no record
         self._rejected_writes = 0
         self._rejected_since = 0.0
-        self._changed = anyio.Event()
+        self._changed: anyio.Event | None = None  # exists while a task waits
 
     @abstractmethod
     def put(self, batch: Batch) -> None:
@@ -56,6 +56,7 @@ class Queue(ABC, Generic[SinkT]):
 
     async def wait(self, *, empty: bool) -> None:
         while (self.status.backlog == 0) is not empty:
+            self._changed = self._changed or anyio.Event()
             await self._changed.wait()
 
     def count_dropped(self, count: int, reason: Drop, message: str) -> None:
@@ -92,8 +93,9 @@ class Queue(ABC, Generic[SinkT]):
         self.status.backlog += records
         self.status.backlog_bytes += size
         self.losses.flush()
-        self._changed.set()
-        self._changed = anyio.Event()
+        if self._changed:
+            self._changed.set()
+            self._changed = None
 
 
 class _Entry(Struct):

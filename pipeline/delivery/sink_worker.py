@@ -5,6 +5,7 @@ Once a sink has started, nothing that it does ends the service, unless it asks f
 fails is built anew. Meanwhile its status says that it is down.
 """
 
+import math
 import random
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
@@ -29,6 +30,7 @@ _FIRST_RETRY_SECONDS = 0.2
 _LAST_RETRY_SECONDS = 5.0
 _STALLED_AFTER = Duration(15)  # longer than the built-in sinks' own time-outs, which can name the cause
 _CANCELLED_AFTER = Duration(120)  # much later, since a slow write that is cut short may deliver records twice
+_STALLED = f"a write has had no answer for over {_STALLED_AFTER}"
 _CLOSE_TIMEOUT = Duration(3)
 _FILTERED_PER_STEP = 2000
 _EXPECTED = (RetriedError, FatalError, ConfigError)
@@ -59,6 +61,7 @@ class SinkWorker(Generic[SinkT]):
         self._scope = anyio.CancelScope()
         self._draining = anyio.Event()
         self._ended = anyio.Event()
+        self._stall_alarm = anyio.CancelScope()  # during a write, its deadline is when that counts as stalled
         self.configure(config)
 
     def configure(self, config: SinkConfig) -> None:
@@ -157,10 +160,13 @@ class SinkWorker(Generic[SinkT]):
             await anyio.sleep(delay)
 
     async def _feed(self, on_start: Callable[[], None]) -> None:
-        async with self.sink.running():
+        async with self.sink.running(), anyio.create_task_group() as tasks:
+            self._stall_alarm = anyio.CancelScope()
+            tasks.start_soon(self._report_stalls)
             on_start()
             while True:
-                await self.queue.wait(empty=False)
+                # A sink that never waits must not keep the loop for the whole of a backlog.
+                await (anyio.lowlevel.checkpoint() if self.queue.status.backlog else self.queue.wait(empty=False))
                 if self.sink.linger and self.queue.status.backlog < MAX_BATCH_RECORDS:
                     await self._pause(self.sink.linger)
                 await self._write_until_taken()
@@ -182,23 +188,30 @@ class SinkWorker(Generic[SinkT]):
             await anyio.sleep(_FIRST_RETRY_SECONDS / 2)  # also while draining
 
     async def _write(self) -> None:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._watch_write)
-            async with self.queue.write_lock:
-                if self.queue.status.backlog:
-                    await self.queue.write_oldest(self.sink)
-            tasks.cancel_scope.cancel()
+        now = anyio.current_time()
+        self._stall_alarm.deadline = now + _STALLED_AFTER
+        try:
+            with anyio.CancelScope(deadline=now + _CANCELLED_AFTER):
+                async with self.queue.write_lock:
+                    if self.queue.status.backlog:
+                        await self.queue.write_oldest(self.sink)
+                return
+        finally:
+            self._stall_alarm.deadline = math.inf
+        raise SinkError(_STALLED, code="write_stalled")
 
-    async def _watch_write(self) -> None:
-        """Report the write that is under way when it is slow, and later cancel it by raising."""
-        stalled = SinkError(f"a write has had no answer for over {_STALLED_AFTER}", code="write_stalled")
-        await anyio.sleep(_STALLED_AFTER)
+    async def _report_stalls(self) -> None:
+        """Report each write that is slow. A write only sets the alarm, which costs less than a task of its own."""
         status = self.queue.status
-        status.up, status.error = False, str(stalled)
-        message = f"{stalled}; waiting, {status.backlog} records queued"
-        self.queue.errors.report(stalled.code, message, count=status.backlog)
-        await anyio.sleep(_CANCELLED_AFTER - _STALLED_AFTER)
-        raise stalled
+        while True:
+            with self._stall_alarm as alarm:
+                await anyio.sleep_forever()
+            stalled = alarm.deadline <= anyio.current_time()  # the write may have ended since, and another begun
+            self._stall_alarm = anyio.CancelScope(deadline=math.inf if stalled else alarm.deadline)
+            if stalled:
+                status.up, status.error = False, _STALLED
+                message = f"{_STALLED}; waiting, {status.backlog} records queued"
+                self.queue.errors.report("write_stalled", message, count=status.backlog)
 
     def _note_success(self) -> None:
         """Mark the sink as up, unless its writes only end because it rejects every record."""

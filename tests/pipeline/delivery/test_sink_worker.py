@@ -37,6 +37,33 @@ def test_a_worker_retries_until_its_sink_returns_and_a_bug_is_no_end(caplog):
     assert "unexpected KeyError" in caplog.text
 
 
+@pytest.mark.parametrize("first_takes", [0, 14, 15, 16])
+def test_each_write_has_its_own_time_before_it_counts_as_stalled(first_takes):
+    takes = [first_takes, 20]
+
+    class Slow(Keeper):
+        async def write_records(self, records):
+            if len(takes) == 2:
+                worker.queue.put(samples(2))
+            await anyio.sleep(takes.pop(0))
+            return await super().write_records(records)
+
+    async def scenario():
+        nonlocal worker
+        worker, ups = SinkWorker(Slow(), SinkConfig(), MemoryQueue("test")), []
+        async with anyio.create_task_group() as tasks:
+            await tasks.start(worker.run, Slow)
+            worker.queue.put(samples(1))
+            for moment in (14, 16, 21, 500):
+                await anyio.sleep_until(first_takes + moment)
+                ups.append(worker.queue.status.up)
+            await worker.stop(anyio.current_time() + 4)
+        assert (ups, worker.sink.times()) == ([True, False, True, True], [1, 2])
+
+    worker = None
+    on_jumping_clock(scenario)
+
+
 @pytest.mark.parametrize(
     ("writes", "seconds_apart", "good_records", "up"),
     [(3, 8, 0, False), (2, 3600, 0, True), (10, 1, 0, True), (10, 8, 1, True)],
