@@ -223,7 +223,7 @@ class Poller:
         if self._checkpoint is not None and self._state is CommitState.STALE:  # stopped before its first poll
             return self._checkpoint
         pieces, time_slice = [], TimeSlice()
-        for piece in checkpoint.save(self._baselines, self._memory):
+        for piece in checkpoint.save(self._baselines, self._memory, local=self.target.local):
             pieces.append(piece)
             await time_slice.maybe_yield()
         return checkpoint.join(pieces)

@@ -1,6 +1,6 @@
 """The stored form of a target's baselines and memory: the same in a state directory and in a group's state topic.
 
-It is a MessagePack array: the format version, then pieces, each zstd-compressed MessagePack. The first piece is a
+It is a MessagePack array: the format version, then pieces, each MessagePack in a zstd frame. The first piece is a
 `_Header` and the rest are `_Page`s. Pieces keep each step of saving and loading short, whatever the target's size.
 """
 
@@ -18,6 +18,7 @@ from pipeline.tracking.baselines import UNRESOLVED, Baselines, PartState, Tracke
 
 FORMAT_VERSION = 1
 _SERIES_PER_PAGE = 4000
+_FEW_SERIES = 2000
 
 
 class NewerStateError(Exception):
@@ -63,11 +64,16 @@ def _stored(read_info: ReadInfo | None) -> _StoredRead | None:
     )
 
 
-def save(baselines: Baselines, memory: object) -> Iterator[bytes]:
-    """Yield the pieces of the state one at a time. `join` puts them together."""
+def save(baselines: Baselines, memory: object, *, local: bool = False) -> Iterator[bytes]:
+    """Yield the pieces of the state one at a time. `join` puts them together.
+
+    A `local` state never crosses the network. If it is small too, compressing it costs more than writing it.
+    """
+    compress = not local or sum(len(part_state.series) for part_state in baselines.parts.values()) > _FEW_SERIES
     parts = {name: _stored(part_state.read_info) for name, part_state in baselines.parts.items()}
     absent_for = {name: part_state.absent_for for name, part_state in baselines.parts.items() if part_state.absent_for}
-    yield pack(_Header(_stored(baselines.read_info), parts, msgspec.Raw(msgspec.msgpack.encode(memory)), absent_for))
+    header = _Header(_stored(baselines.read_info), parts, msgspec.Raw(msgspec.msgpack.encode(memory)), absent_for)
+    yield pack(header, compress=compress)
     for name, part_state in baselines.parts.items():
         keys, values, latest = iter(part_state.series), iter(part_state.series.values()), part_state.read_info
         while page := list(islice(values, _SERIES_PER_PAGE)):
@@ -77,7 +83,7 @@ def save(baselines: Baselines, memory: object) -> Iterator[bytes]:
             groups = [(_stored(seen), _stored(sent), numbers) for (seen, sent), numbers in behind.items()]
             page_keys, page_baselines = list(islice(keys, len(page))), [series.baseline for series in page]
             starts = [series.start for series in page]
-            yield pack(_Page(name, page_keys, page_baselines, groups, *_stored_totals(page), starts))
+            yield pack(_Page(name, page_keys, page_baselines, groups, *_stored_totals(page), starts), compress=compress)
 
 
 def _stored_totals(page: list[TrackedSeries]) -> tuple[list[Number], dict[int, Number]]:
