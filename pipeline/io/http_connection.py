@@ -21,6 +21,7 @@ MAX_REQUEST_BYTES = 64 * 1024
 
 _TCP_NOTSENT_LOWAT = 25  # a Python built on old kernel headers, as conda-forge's is, lacks the name
 _MAX_UNSENT_BYTES = 128 * 1024  # in the kernel, which would otherwise hold megabytes for a client that never reads
+_PIECE_BYTES = 16 * 1024  # the least of a streamed body that is sent at a time
 _TARGET = re.compile(r"(?:https?://[^/?]*)?([^?]*)\??(.*)")
 _ACCEPTS_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
 
@@ -127,22 +128,21 @@ class HttpConnection:
             await self._stream(head, body, gzip=gzip)
 
     async def _stream(self, head: h11.Response, body: AsyncGenerator[bytes, None], *, gzip: bool) -> None:
-        """Send a body chunk by chunk. A small one leaves in one packet, with its head."""
+        """Send a body piece by piece. A small one leaves in one packet, with its head."""
         compressor = zlib.compressobj(1, wbits=31) if gzip else None
         unsent: list[h11.Event] = [head]
         async with aclosing(body):
             while True:
+                piece = b""
                 async with self._render_lock:
-                    if (chunk := await anext(body, None)) is None:
-                        break
-                    chunk = compressor.compress(chunk) if compressor else chunk
-                if chunk:
-                    unsent.append(h11.Data(chunk))
-                if sum(len(event.data) for event in unsent if isinstance(event, h11.Data)) >= 16 * 1024:
-                    await self._send(*unsent)
-                    unsent = []
-        if compressor:
-            unsent.append(h11.Data(compressor.flush()))
+                    while len(piece) < _PIECE_BYTES and (chunk := await anext(body, None)) is not None:
+                        piece += compressor.compress(chunk) if compressor else chunk
+                if len(piece) < _PIECE_BYTES:
+                    break
+                await self._send(*unsent, h11.Data(piece))
+                unsent = []
+        if piece := piece + (compressor.flush() if compressor else b""):
+            unsent.append(h11.Data(piece))
         await self._send(*unsent, h11.EndOfMessage())
 
     async def _send(self, *events: h11.Event) -> None:

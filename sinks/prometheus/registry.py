@@ -5,10 +5,12 @@ Invariants:
   and a handover, where a sum kept here would start again, and hide from Prometheus what was counted in between.
 - A counter is served only while its lease is held. Two members that both served it would make one series jump
   between two values, and Prometheus takes each fall for a reset.
-- Writes go on while a scrape or a sweep is paused, so both work on copies of the lists that they walk.
+- Writes go on while a scrape or a sweep is paused, so both walk a list of the entries that is replaced, and never
+  changed.
 """
 
 from collections.abc import AsyncGenerator, Callable, Iterator
+from itertools import chain
 
 from msgspec import Struct
 
@@ -35,6 +37,7 @@ class _PageEntry(Struct, gc=False):
     """One line of the page. It belongs to a name and labels, so a new `Series` object for those takes it over."""
 
     identity: bytes
+    header: bytes  # of its family
     series: Series
     value: Number = 0
 
@@ -45,10 +48,6 @@ class _Family(Struct):
     header: bytes
     entries: dict[bytes, _PageEntry] = {}
 
-    def chunks(self) -> Iterator[list[_PageEntry]]:
-        entries = list(self.entries.values())
-        return (entries[start : start + _LINES_PER_CHUNK] for start in range(0, len(entries), _LINES_PER_CHUNK))
-
 
 class Registry:
     def __init__(self, *, lifetime: bool = False) -> None:
@@ -56,6 +55,7 @@ class Registry:
         self.wanted: Callable[[Series], bool] = lambda _: True
         self._lifetime = lifetime
         self._families: dict[str, _Family] = {}
+        self._page: list[_PageEntry] | None = None  # all entries in order, until one comes or goes
         self._entries = SeriesCache(self._entry_for)
         self._saturated: dict[bytes, _PageEntry] = {}
 
@@ -82,36 +82,43 @@ class Registry:
 
     async def render(self) -> AsyncGenerator[bytes, None]:
         """Yield the page in chunks."""
-        time_slice = TimeSlice()
-        lines: list[bytes] = []
-        for _, family in sorted(self._families.items()):
-            header = [family.header]
-            for entries in family.chunks():
-                if samples := [b"%b %r\n" % (entry.identity, entry.value) for entry in self._current(entries)]:
-                    lines += header + samples
-                    header = []
-                if len(lines) >= _LINES_PER_CHUNK:
-                    yield b"".join(lines)
-                    lines = []
-                await time_slice.maybe_yield()
+        time_slice, header = TimeSlice(), b""
+        for entries in self._chunks():
+            lines = []
+            for entry in self._current(entries):
+                if entry.header is not header:
+                    lines.append(header := entry.header)
+                lines.append(b"%b %r\n" % (entry.identity, entry.value))
+            yield b"".join(lines)
+            await time_slice.maybe_yield()
         if stuck := [entry.series for entry in self._current(list(self._saturated.values())) if not entry.series.ended]:
             marks = list(map(saturation_series, stuck))
-            lines += [exposition.header(marks[0].metric), *(exposition.identity(mark) + b" 1\n" for mark in marks)]
-        yield b"".join(lines)
+            yield exposition.header(marks[0].metric) + b"".join(exposition.identity(mark) + b" 1\n" for mark in marks)
 
     async def sweep(self) -> None:
         """Free the entries of series that are filtered out, or have ended and are no longer served."""
         time_slice = TimeSlice()
-        for name, family in list(self._families.items()):
-            for entries in family.chunks():
-                for entry in entries:
-                    if not self.wanted(entry.series) or (entry.series.ended and not self._current([entry])):
-                        del family.entries[entry.identity]
-                        self._entries.pop(entry.series, None)
-                        self._saturated.pop(entry.identity, None)
-                await time_slice.maybe_yield()
-            if not family.entries:
-                del self._families[name]
+        for entries in self._chunks():
+            for entry in entries:
+                if not self.wanted(entry.series) or (entry.series.ended and not self._current([entry])):
+                    self._remove(entry)
+            await time_slice.maybe_yield()
+
+    def _remove(self, entry: _PageEntry) -> None:
+        name = prometheus_name(entry.series.metric)
+        del self._families[name].entries[entry.identity]
+        if not self._families[name].entries:
+            del self._families[name]
+        self._entries.pop(entry.series, None)
+        self._saturated.pop(entry.identity, None)
+        self._page = None
+
+    def _chunks(self) -> Iterator[list[_PageEntry]]:
+        """Return the entries in the order of the page, which keeps each family together."""
+        if self._page is None:
+            self._page = list(chain(*(family.entries.values() for _, family in sorted(self._families.items()))))
+        page = self._page
+        return (page[start : start + _LINES_PER_CHUNK] for start in range(0, len(page), _LINES_PER_CHUNK))
 
     def _current(self, entries: list[_PageEntry]) -> list[_PageEntry]:
         """Return the entries that a scrape shows now. This is the hot path of a scrape."""
@@ -137,8 +144,10 @@ class Registry:
         name = prometheus_name(series.metric)
         if name not in self._families:
             self._families[name] = _Family(exposition.header(series.metric))
-        identity = exposition.identity(series)
-        entry = self._families[name].entries.setdefault(identity, _PageEntry(identity, series))
+        family, identity = self._families[name], exposition.identity(series)
+        if (entry := family.entries.get(identity)) is None:
+            entry = family.entries[identity] = _PageEntry(identity, family.header, series)
+            self._page = None
         if entry.series.metric.name != series.metric.name:
             return None
         entry.series = series
