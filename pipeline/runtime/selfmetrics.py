@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
 from pipeline.catalog import Kind, Metric
 from pipeline.config.loader import SourceEntry, TopLevel
@@ -102,7 +101,8 @@ class SelfTarget(Target[None]):
 
 def _resident_bytes() -> int | None:
     try:
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGESIZE")
+        with open("/proc/self/statm", "rb", buffering=0) as file:
+            return int(file.read(256).split()[1]) * os.sysconf("SC_PAGESIZE")
     except OSError:
         return None
 

@@ -13,8 +13,6 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Generic, Protocol, TypeVar
 
-import anyio
-
 _CHECKS = 16  # the threads can double in each, which is enough for any number of readers
 _THREADS_FOR_SPEED = 8  # for firmware that is slow but not stuck
 
@@ -38,11 +36,11 @@ async def read_all(readers: Mapping[K, Reader[T]], seconds: float) -> dict[K, T]
     """Run the readers, and return the results of those that finished within `seconds`."""
     if not readers:
         return {}
-    job = _Round(readers)
-    deadline = anyio.current_time() + seconds
+    job, now = _Round(readers), asyncio.get_running_loop().time
+    deadline = now() + seconds
     started = finished = 0
     try:
-        while not job.done.is_set() and (left := deadline - anyio.current_time()) > 0:
+        while not job.done.done() and (left := deadline - now()) > 0:
             pace = len(job.outcomes) - finished
             behind = pace * _CHECKS / 2 < len(job.waiting)
             if pace == 0 or (behind and started < _THREADS_FOR_SPEED):
@@ -50,8 +48,7 @@ async def read_all(readers: Mapping[K, Reader[T]], seconds: float) -> dict[K, T]
                     _run_in_thread(job.work)
                     started += 1
             finished = len(job.outcomes)
-            with anyio.move_on_after(min(seconds / _CHECKS, left)):
-                await job.done.wait()
+            await asyncio.wait([job.done], timeout=min(seconds / _CHECKS, left))
     finally:
         job.waiting.clear()
     outcomes, results = job.outcomes.copy(), {}
@@ -70,9 +67,9 @@ class _Round(Generic[K, T]):
         # If time runs out, those that were left over go first in the next round.
         self.waiting = deque(sorted(readers.items(), key=lambda item: item[1].last_read))
         self.outcomes: dict[K, T | Exception | None] = {}
-        self.done = anyio.Event()
         self._size = len(readers)
         self._loop = asyncio.get_running_loop()  # anyio's way back from a foreign thread would block it on the loop
+        self.done: asyncio.Future[None] = self._loop.create_future()
 
     def work(self) -> None:
         with suppress(IndexError):
@@ -81,7 +78,11 @@ class _Round(Generic[K, T]):
                 self.outcomes[name] = _read(reader)
         if len(self.outcomes) == self._size:
             with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self.done.set)
+                self._loop.call_soon_threadsafe(self._finish)
+
+    def _finish(self) -> None:
+        if not self.done.done():  # several threads can see the end
+            self.done.set_result(None)
 
 
 def _read(reader: Reader[T]) -> T | Exception | None:

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing
 from enum import IntEnum
+from functools import lru_cache
 
 from pipeline import valid_text
 from sources.rdma.kernel.calls import Kernel
@@ -63,6 +64,7 @@ class Attr:
 _DUMPS = {Command.GET, Command.RES_MR_GET, Command.RES_PD_GET, Command.RES_CTX_GET}
 
 
+@lru_cache(maxsize=1024)  # each poll sends the same ones
 def encode_request(command: Command, device: int | None = None, port: int | None = None) -> bytes:
     body = encode_numbers({Attr.DEV_INDEX: device, Attr.PORT_INDEX: port})
     return encode_message(NLDEV | command, body, dump=command in _DUMPS)
