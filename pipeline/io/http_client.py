@@ -1,5 +1,6 @@
 """An HTTP client that limits the size of replies, and whose errors say which setting to change."""
 
+import errno
 import os
 import re
 import ssl
@@ -234,13 +235,18 @@ _TLS_HINTS: Mapping[str, str] = {
     "TLSV13_ALERT_CERTIFICATE_REQUIRED": "the server wants a client certificate; set tls.cert_file",
     "TLSV1_ALERT_UNKNOWN_CA": "the server does not trust the certificate in tls.cert_file",
 }
+_CLOSED = (
+    "connection_closed",
+    "the server closed the connection before its reply was complete; "
+    "if it always does, check that this is its HTTP port, and whether it needs https://",
+)
 
 
 def _describe_failure(error: BaseException) -> tuple[str, str]:
     """Return a failed request's code and root cause, which httpx wraps in an exception that often has no text."""
     if isinstance(error, httpx.RemoteProtocolError):  # its text counts or quotes the bytes that came
         if "without sending" in str(error):
-            return "connection_closed", "the server closed the connection before its reply was complete"
+            return _CLOSED
         if "buffer too long" in str(error):
             return "reply_too_large", "the reply's headers are larger than 100 KiB"
         return "reply_not_http", "the reply is not valid HTTP; check the port, and whether it needs https://"
@@ -248,9 +254,10 @@ def _describe_failure(error: BaseException) -> tuple[str, str]:
         return "gzip_damaged", "the reply's gzip encoding is damaged"
     while (inner := error.__cause__ or error.__context__) is not None and not getattr(error, "errno", None):
         error = inner.exceptions[0] if isinstance(inner, BaseExceptionGroup) else inner
-    if isinstance(error, ConnectionError) and error.errno:
-        code = "connection_refused" if isinstance(error, ConnectionRefusedError) else "connection_closed"
-        return code, os.strerror(error.errno)
+    if isinstance(error, ConnectionRefusedError):
+        return "connection_refused", os.strerror(errno.ECONNREFUSED)
+    if isinstance(error, ConnectionError):  # whether a close shows as a reset or a broken pipe is a matter of timing
+        return _CLOSED
     hint = _TLS_HINTS.get(getattr(error, "reason", ""))
     cause = re.sub(r" \(_ssl\.c:\d+\)", "", describe_error(error))
     return "tls_failed" if isinstance(

@@ -82,7 +82,7 @@ BAD_REPLIES = {
     "another system": (b'{"status": "ok"}', "no key of a Mesos master or agent"),
     "cut-off body": (lambda sock: sock.sendall(http_reply(b"{" * 99)[:-9]), "before its reply was complete"),
     "no reply": (lambda sock: None, "before its reply was complete"),
-    "reset": (resets, "Connection reset|before its reply was complete"),
+    "reset": (resets, "before its reply was complete; if it always does, check that this is its HTTP port"),
     "not http": (lambda sock: sock.sendall(b"SSH-2.0-x\r\n\r\n"), "not valid HTTP"),
     "bad gzip": (sends(b"not gzip at all", Content_Encoding="gzip"), "gzip encoding is damaged"),
     "cut-off gzip": (sends(gzip.compress(b'{"a": 1, "b": 2}')[:-14], Content_Encoding="gzip"), "is cut off"),
@@ -301,7 +301,7 @@ async def test_tls_with_a_private_authority_and_a_client_certificate(authority):
     with authority.server(wants_certificate=True) as server:
         tls = {"ca_file": authority.ca_file}
         refusal = await problem_of({"urls": [server.instance], "tls": tls})
-        assert re.search("set tls.cert_file|reset|Broken pipe|closed", refusal)  # a reset can overtake the alert
+        assert re.search("set tls.cert_file|closed", refusal)  # a reset can overtake the alert
         async with Tap("mesos", {"urls": [server.instance], "tls": {**tls, "cert_file": authority.cert_file}}) as tap:
             assert pick(await tap.poll(), UPDATES)["value"] == 1
 

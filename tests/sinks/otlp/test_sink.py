@@ -241,3 +241,10 @@ async def test_a_receiver_that_is_slow_meets_the_timeout(start, receiver):
     sink, receiver.answer = await start(request_timeout="20ms"), lambda _: time.sleep(0.1) or Answer()
     with pytest.raises(SinkError, match=r"no answer within request_timeout \(20ms\)"):
         await sink.write(gauges())
+
+
+async def test_a_port_that_does_not_speak_http_is_named_as_the_likely_cause(start, kafka):
+    sink = await start(url=f"http://{kafka.address}")
+    for _ in range(10):  # whether the close is met in the write or in the read varies
+        with pytest.raises(SinkError, match=r"closed the connection .* check that this is its HTTP port"):
+            await sink.probe()
