@@ -20,7 +20,7 @@ async def probe_sink(clients: ClientFactory, *, carries_usage: bool) -> str:
         for spec in data_topics(config):
             if topic := existing.get(spec.name):
                 found.append(f"{spec.name} has {topic.partitions} partitions")
-                warnings += differences(topic, config)
+                warnings += (f"{spec.name} {words}" for words in differences(topic, config))
             else:
                 if config.create_topics and (config.replication or 1) > cluster.brokers:
                     raise SinkError(f"{spec.name} cannot be created with {found[0]}; lower replication")

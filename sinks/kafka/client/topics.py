@@ -169,17 +169,17 @@ def data_topics(config: KafkaConfig) -> list[TopicSpec]:
 
 
 def differences(topic: TopicInfo, config: KafkaConfig) -> Iterator[str]:
-    """Describe each way in which a data topic is not what the sink's config asks for."""
+    """Describe each way in which a data topic is not what the sink's config asks for, in words that follow its name."""
     # With no `partitions` key any number will do, but for the single one of a topic that a broker made by itself.
     if topic.partitions != config.partitions and (config.partitions is not DEFAULT_PARTITIONS or topic.partitions == 1):
-        yield f"{topic.name} has partitions={topic.partitions}, but the config has {config.partitions}"
+        yield f"has partitions={topic.partitions}, but the config has {config.partitions}"
     if config.replication not in (None, topic.replication):
-        yield f"{topic.name} has replication={topic.replication}, but the config has {config.replication}"
+        yield f"has replication={topic.replication}, but the config has {config.replication}"
     if config.retention and topic.retention is not None and abs(topic.retention - config.retention) >= 1:
         kept = "for ever" if topic.retention == float("inf") else f"for {topic.retention}"
-        yield f"{topic.name} keeps records {kept}, but the config has retention = {config.retention}"
+        yield f"keeps records {kept}, but the config has retention = {config.retention}"
     if "compact" in topic.cleanup:
-        yield f"{topic.name} is compacted, which deletes all but the last record of each key; set cleanup.policy=delete"
+        yield "is compacted, which deletes all but the last record of each key; set cleanup.policy=delete"
 
 
 class DataTopics:
@@ -196,7 +196,7 @@ class DataTopics:
         topics = await TopicAdmin(client, self._config, self._errors).ensure(data_topics(self._config))
         self.partitions = {topic.name: topic.partitions for topic in topics}
         for topic in topics:
-            if found := "; ".join(differences(topic, self._config)):
+            if found := "; ".join(f"it {words}" for words in differences(topic, self._config)):
                 message = f"{found}; writing to it as it is"
                 self._errors.report("topic_differs", message, subject=f"topic {topic.name}")
             else:

@@ -21,7 +21,7 @@ async def probe(kafka, topic, *, usage=False, **keys):
 @pytest.mark.parametrize(
     ("settings", "keys", "warning"),
     [
-        ({}, {"partitions": 6}, "partitions=2, but the config has 6"),
+        ({}, {"partitions": 6}, r"^\S+ has partitions=2, but the config has 6"),
         ({}, {"replication": 2, "events_topic": None}, "replication=1, but the config has 2"),
         ({"retention.ms": -1}, {"retention": "1d"}, "for ever, but the config has retention = 1d"),
         ({"cleanup.policy": "compact,delete"}, {}, "is compacted"),

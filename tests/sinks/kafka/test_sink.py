@@ -176,8 +176,10 @@ async def test_a_topic_that_comes_back_smaller_gets_every_record_once_and_a_warn
     assert len(records) == 200
     assert all(r.partition == DefaultPartitioner()(r.key, [0, 1], [0, 1]) for r in records)
     (line,) = logged(caplog, "topic_differs")
-    assert "partitions=2, but the config has 6" in line["message"]
-    assert "for 7d, but the config has retention = 400d" in line["message"]
+    assert line["message"].endswith(
+        f"topic {topic}: it has partitions=2, but the config has 6; "
+        "it keeps records for 7d, but the config has retention = 400d; writing to it as it is"
+    )
 
 
 async def test_an_invalid_record_is_named(kafka, topic, monkeypatch):
