@@ -14,11 +14,12 @@ from pipeline.source import SourcePlugin
 
 _PREFACE = """# Metrics and events
 
-Made by `clustertap metrics --format markdown`. To find a metric that you know from another collector, search
-for the system's own name for it, here or with `clustertap metrics WORD`. Prometheus gets `_` for `.`, and
-`_total` on counters. A label that would be empty is left out of a series. A metric marked `detail` has a
-series for each short-lived thing, and goes only to sinks with `detail = true`. The Prometheus sink adds one
-metric of its own, [`clustertap_series_saturated`](sinks/prometheus.md#names-and-values)."""
+This page lists every metric and event, as printed by `clustertap metrics --format markdown`. "Raw name" is the
+polled system's own name for a metric. Search for one here, or with `clustertap metrics WORD`.
+
+A metric marked `detail` has short-lived series, and goes only to sinks with `detail = true`. Other notes under "Kind"
+say [how a counter can fall](records.md#counter-arithmetic). Empty labels are left out. The Prometheus sink
+[respells the names, and adds one metric](sinks/prometheus.md#names-and-values)."""
 
 
 class Entry(Struct, omit_defaults=True):
