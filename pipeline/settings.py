@@ -149,7 +149,8 @@ class Secret:
         if isinstance(self._source, str):
             return self._source
         try:
-            return self._source.read_text(encoding="utf-8-sig").strip("\r\n")
+            text = self._source.read_text(encoding="utf-8-sig").lstrip("\n")
+            return re.sub(r"\n\s*\Z", "", text)  # a space on the secret's own line can be part of it
         except OSError as error:
             raise ConfigError("", f"cannot read {self._source}: {describe_error(error)}") from None
         except UnicodeError:

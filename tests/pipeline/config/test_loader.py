@@ -225,6 +225,8 @@ def test_a_secret_comes_from_a_file_beside_the_config_and_may_be_rotated(load, t
     assert loaded.sources[0].config.token.reveal() == SECRET
     (tmp_path / "token").write_text("newer")
     assert loaded.sources[0].config.token.reveal() == "newer"
+    (tmp_path / "token").write_text("\nends in a space \n\n \t")
+    assert loaded.sources[0].config.token.reveal() == "ends in a space "
     assert SECRET not in repr(load(MESOS + f'token = "{SECRET}"').sources)
 
 
