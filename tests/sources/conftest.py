@@ -1,14 +1,9 @@
 import pytest
 
-from tests.sources.stub import Clock, Stub
+from tests.sources.stub import Stub
 
 
 @pytest.fixture
 def stub():
     with Stub() as server:
         yield server
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    return Clock(monkeypatch)

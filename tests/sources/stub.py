@@ -1,9 +1,8 @@
-"""A loopback HTTP server that says exactly what a test tells it to, and a steady clock that a test can push on."""
+"""A loopback HTTP server that says exactly what a test tells it to."""
 
 import json
 import socketserver
 import threading
-import time
 from contextlib import suppress
 from http import HTTPStatus
 from http.client import parse_headers
@@ -65,18 +64,6 @@ def sends(*args, **headers):
 
 def hangs(sock):
     sock.recv(1)
-
-
-class Clock:
-    """Moves the clock behind `Moment` and the simulators. Deadlines, which use another, do not notice."""
-
-    def __init__(self, monkeypatch):
-        self.skipped = 0.0
-        real = time.clock_gettime
-        monkeypatch.setattr(time, "clock_gettime", lambda which: real(which) + self.skipped)
-
-    def skip(self, seconds):
-        self.skipped += seconds
 
 
 def pick(records, name, **labels):

@@ -4,7 +4,6 @@ import pytest
 
 from sinks.otlp import PLUGIN
 from tests.sinks.otlp.receiver import Receiver
-from tests.sources.stub import Clock
 from tests.support.samples import build_sink
 
 
@@ -12,11 +11,6 @@ from tests.support.samples import build_sink
 def receiver():
     with Receiver() as running:
         yield running
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    return Clock(monkeypatch)
 
 
 @pytest.fixture
