@@ -134,6 +134,8 @@ class Database:
             self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
             stack.callback(self._db.close)
             self._prepare()
+            self._page_size = self._value("PRAGMA page_size")
+            self._synced: bool | None = None  # how the last transaction was made
             self._resources = stack.pop_all()
 
     def _prepare(self) -> None:
@@ -190,7 +192,9 @@ class Database:
     @contextmanager
     def _transaction(self, *, synced: bool) -> Iterator[None]:
         self._db.rollback()  # after an I/O error the last one may be open, and what that causes would look like damage
-        self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+        if synced is not self._synced:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+            self._synced = synced
         try:
             self._db.execute("BEGIN IMMEDIATE")
             with self._db:
@@ -205,7 +209,7 @@ class Database:
     def _allocate(self) -> None:
         """Make the main file as large as it will be once the open transaction has moved there from the log."""
         size = os.fstat(self._file).st_size
-        missing = self._value("PRAGMA page_count") * self._value("PRAGMA page_size") - size
+        missing = self._value("PRAGMA page_count") * self._page_size - size
         if missing > 0 and hasattr(os, "posix_fallocate"):
             os.posix_fallocate(self._file, size, missing)
 

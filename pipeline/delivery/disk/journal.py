@@ -24,7 +24,7 @@ _SLOW_OPEN_SECONDS = 10
 class Journal:
     def __init__(self, path: Path, on_replaced: Callable[[], None]) -> None:
         """Open the journal of a state directory, or raise `FatalError`. It blocks while it checks the file."""
-        self.lock = anyio.Lock()
+        self.lock = anyio.Lock(fast_acquire=True)
         self._on_replaced = on_replaced
         self._database: Database | None = None  # None after a replacement, until the new file could be made
         self._replaced = False
