@@ -48,13 +48,16 @@ class Dispatcher:
             for name, worker in list(self.workers.items()):
                 if pieces := await worker.records_to_commit(batch, time_slice):
                     records[name] = pieces
-            await self._offer(batch, Portion.GAUGES)
-            await self._release(await store.commit(replace(commit, records=records)), batch)
+            pending = store.begin_commit(replace(commit, records=records))
+            if not (prompt := await pending.succeeds_promptly()):
+                await self._offer(batch, Portion.GAUGES)
+            receipt = await pending.wait_for_receipt()
+            await self._release(receipt, batch, Portion.STORED if prompt else Portion.COMMITTED)
 
     async def release(self, receipt: Receipt, batch: Batch) -> None:
         """Deliver and count the rest of a poll whose commit seemed to fail, and has turned out to be stored."""
         async with self._delivering():
-            await self._release(receipt, batch)
+            await self._release(receipt, batch, Portion.COMMITTED)
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
@@ -79,8 +82,8 @@ class Dispatcher:
             self._in_flight.remove(delivery)
             delivery.set()
 
-    async def _release(self, receipt: Receipt, batch: Batch) -> None:
-        await self._offer(batch, Portion.COMMITTED)
+    async def _release(self, receipt: Receipt, batch: Batch, portion: Portion) -> None:
+        await self._offer(batch, portion)
         for name, records in receipt.sent.items():
             worker = self.workers[name]
             worker.queue.count_written(worker.sink, records, receipt.rejected[name])

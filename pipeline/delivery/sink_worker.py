@@ -40,11 +40,12 @@ class Portion(Enum):
     """The records of a poll that are offered at one time."""
 
     ALL = auto()  # the poll has no store
+    STORED = auto()  # all of a poll whose commit was prompt
     GAUGES = auto()  # they are true whether or not the poll commits
     COMMITTED = auto()  # deltas and events, which must wait for the commit
 
     def of(self, batch: Batch) -> Batch:
-        if self is Portion.ALL:
+        if self in (Portion.ALL, Portion.STORED):
             return batch
         gauges = self is Portion.GAUGES
         chosen = [(series.metric.kind is not Kind.COUNTER) is gauges for series in batch.series]

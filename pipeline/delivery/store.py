@@ -44,6 +44,7 @@ class Commit(Struct, frozen=True, kw_only=True):
     state: bytes
     records: Mapping[str, Sequence[Records]] = {}  # by sink
     linger: float  # how long it may wait for others to share its transaction
+    urgent: bool = True  # if not, it lingers even where a transaction is cheap
 
 
 class Receipt(Struct):
@@ -78,6 +79,7 @@ class Store(ABC):
     """Where baselines outlive the process. Every method may raise `CommitError`."""
 
     timeout: ClassVar[Duration]  # how long a poll waits for `load` or `commit`
+    usual_seconds: ClassVar[float] = 0  # how long its gauges wait for `commit`, so that sinks get the poll in one piece
 
     @abstractmethod
     def __str__(self) -> str:

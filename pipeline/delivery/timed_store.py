@@ -5,6 +5,7 @@ ended, every other call for that target fails. The first `load` that succeeds th
 """
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -18,11 +19,65 @@ T = TypeVar("T")
 
 
 class _Call(Generic[T]):
-    def __init__(self, deadline: float) -> None:
-        self.deadline = deadline
+    def __init__(self, store: Store) -> None:
         self.ended = anyio.Event()
         self.results: list[T] = []
-        self.error: Exception = CommitError("the program is stopping")
+        self.error: Exception | None = None
+        self._store = store
+        self._deadline = anyio.current_time() + store.timeout
+
+    async def wait(self) -> None:
+        """Wait for the call to end, or raise `CommitError` once it is overdue."""
+        await self._wait_until(self._deadline)
+        if not self.ended.is_set():
+            message = f"{self._store} has not answered for over {self._store.timeout}; deltas and events wait for it"
+            raise CommitError(message, code="commit_stalled")
+
+    async def result(self) -> T:
+        await self.wait()
+        if not self.results:
+            raise self.error or CommitError("the program is stopping")
+        return self.results[0]
+
+    async def _wait_until(self, deadline: float) -> None:
+        if not self.ended.is_set():
+            with anyio.CancelScope(deadline=deadline):
+                await self.ended.wait()
+
+
+class PendingCommit(_Call[Receipt]):
+    """A commit that has begun. Nothing cancels it."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._late_receipt: Receipt | None = None  # the error of an overdue commit carries it, to be filled in later
+
+    async def succeeds_promptly(self) -> bool:
+        """Return whether the commit succeeds within the time that its store usually needs."""
+        if self._store.usual_seconds:
+            await self._wait_until(min(anyio.current_time() + self._store.usual_seconds, self._deadline))
+        return bool(self.results)
+
+    async def wait_for_receipt(self) -> Receipt:
+        try:
+            return await self.result()
+        except CommitError as error:
+            self._late_receipt = error.receipt
+            raise
+
+    async def run(self, commit: Commit) -> Receipt:
+        with anyio.CancelScope(shield=True):
+            try:
+                receipt = await self._store.commit(commit)
+            except CommitError as error:
+                self._hand_in(error.receipt)
+                raise
+        self._hand_in(receipt)
+        return receipt
+
+    def _hand_in(self, receipt: Receipt) -> None:
+        if self._late_receipt:
+            self._late_receipt.update(receipt)
 
 
 class TimedStore:
@@ -35,34 +90,22 @@ class TimedStore:
         self._calls: dict[str, _Call[Any]] = {}
 
     async def load(self, target: str) -> bytes | None:
-        return await self._call(target, lambda: self._store.load(target))
-
-    async def commit(self, commit: Commit) -> Receipt:
-        receipt = Receipt()  # the error of an overdue commit carries it, and it is filled in when that commit ends
-
-        async def work() -> None:
-            with anyio.CancelScope(shield=True):
-                try:
-                    receipt.update(await self._store.commit(commit))
-                except CommitError as error:
-                    receipt.update(error.receipt)
-                    raise
-
-        try:
-            await self._call(commit.target, work)
-        except CommitError as error:
-            raise CommitError(str(error), code=error.code, receipt=receipt) from None
-        return receipt
-
-    async def _call(self, target: str, work: Callable[[], Awaitable[T]]) -> T:
         if earlier := self._calls.get(target):
-            await self._wait(earlier)
-        call = self._calls[target] = _Call[T](anyio.current_time() + self._store.timeout)
-        self._tasks.start_soon(self._run, target, call, work)
-        await self._wait(call)
-        if not call.results:
-            raise call.error
-        return call.results[0]
+            await earlier.wait()
+        call = _Call[bytes | None](self._store)
+        self._start(target, call, partial(self._store.load, target))
+        return await call.result()
+
+    def begin_commit(self, commit: Commit) -> PendingCommit:
+        """Begin a commit. It builds on a `load` or a commit that succeeded, so no other call is under way."""
+        pending = PendingCommit(self._store)
+        self._start(commit.target, pending, partial(pending.run, commit))
+        return pending
+
+    def _start(self, target: str, call: _Call[T], work: Callable[[], Awaitable[T]]) -> None:
+        assert target not in self._calls
+        self._calls[target] = call
+        self._tasks.start_soon(self._run, target, call, work, name=target)
 
     async def _run(self, target: str, call: _Call[T], work: Callable[[], Awaitable[T]]) -> None:
         try:
@@ -72,10 +115,3 @@ class TimedStore:
         finally:
             del self._calls[target]
             call.ended.set()
-
-    async def _wait(self, call: _Call[Any]) -> None:
-        with anyio.CancelScope(deadline=call.deadline):
-            await call.ended.wait()
-        if not call.ended.is_set():
-            message = f"{self._store} has not answered for over {self._store.timeout}; deltas and events wait for it"
-            raise CommitError(message, code="commit_stalled")

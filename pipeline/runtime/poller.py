@@ -22,6 +22,7 @@ from pipeline.errors import SourceError, describe_bug
 from pipeline.filters import Filter
 from pipeline.records import Batch, Lease
 from pipeline.runtime.commit_state import CommitState, Step
+from pipeline.runtime.selfmetrics import SelfTarget
 from pipeline.settings import Duration
 from pipeline.source import Reading, Target
 from pipeline.status import COMMIT, TargetStatus
@@ -200,7 +201,12 @@ class Poller:
         saved = await self.save()
         linger, self._max_linger = min(self._policy.interval / 5, self._max_linger), _LINGER_SECONDS
         commit = Commit(
-            target=self.target.name, local=self.target.local, based_on=self._checkpoint, state=saved, linger=linger
+            target=self.target.name,
+            local=self.target.local,
+            based_on=self._checkpoint,
+            state=saved,
+            linger=linger,
+            urgent=not isinstance(self.target, SelfTarget),
         )
         try:
             await self._dispatcher.commit(store, commit, batch)

@@ -11,7 +11,7 @@ from pipeline.runtime.poller import Poller
 
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 _FIRST_POLL_GAP = 0.01
-_CLOSE_BEHIND = 0.015  # seconds: longer than a local poll takes
+_JUST_AHEAD = 0.001  # seconds: about what a poll of the self metrics takes
 
 Plan = Callable[[], Awaitable[None]]  # makes all the polls of one poller
 
@@ -52,13 +52,13 @@ class GridSchedule(Schedule):
         return first, origin
 
     def plan_observer(self, poller: Poller) -> Plan:
-        """The self metrics begin once the other targets have been polled, and then follow the first target.
+        """The self metrics begin once the other targets have been polled, and then go just ahead of the first target.
 
-        On a node agent that makes one burst of work for each interval, which costs less than two from cold caches.
+        On a node agent that makes one burst of work for each interval, with one commit for the two.
         """
         interval = poller.entry.context.interval
         first = anyio.current_time() + min(interval / 2, 1)
-        return partial(on_grid, poller.poll, interval, first, self._start + _CLOSE_BEHIND)
+        return partial(on_grid, poller.poll, interval, first, self._start - _JUST_AHEAD)
 
 
 async def on_grid(poll: Callable[[int], Awaitable[None]], interval: float, first: float, origin: float) -> None:

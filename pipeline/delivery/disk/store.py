@@ -8,7 +8,8 @@ import time
 from collections.abc import Container
 from pathlib import Path
 
-from msgspec import Struct
+import anyio
+from msgspec import Struct, field
 
 from pipeline.delivery.disk.database import Committed, DamagedRowError, Database, Parcel, StateRow
 from pipeline.delivery.disk.journal import DISK_FULL, Journal
@@ -21,18 +22,21 @@ from pipeline.settings import Duration
 from pipeline.util.log import Log, log
 from pipeline.util.timeslice import TimeSlice
 
+_LONGEST_LINGER_SECONDS = 0.2  # a stop or a reload waits for a commit that lingers
+
 
 class _Waiting(Struct):
     """A commit that waits for the file. Those that pile up behind one sync share the next."""
 
     state: StateRow
     parcels: list[tuple[Parcel, Records]]
-    done: bool = False
+    done: anyio.Event = field(default_factory=anyio.Event)
     error: Exception | None = None
 
 
 class DiskStore(Store):
     timeout = Duration(10)
+    usual_seconds = 0.25
 
     def __init__(self, path: Path) -> None:
         """Open a state directory, or raise `FatalError`. It blocks while it checks the file."""
@@ -86,19 +90,27 @@ class DiskStore(Store):
                 mine.parcels.append((Parcel(sink, records.events, len(records), pack(records)), records))
                 await time_slice.maybe_yield()
         self._waiting.append(mine)
-        async with self._journal.lock:
-            if not mine.done:
-                commits, self._waiting, failure = self._waiting, [], None
-                try:
-                    await self._delete_sent()
-                    await self._write(commits)
-                except Exception as error:  # it is the outcome of all these commits
-                    failure = error
-                for waiting in commits:
-                    waiting.done, waiting.error = True, failure
+        if not commit.urgent:
+            with anyio.move_on_after(min(commit.linger, _LONGEST_LINGER_SECONDS)):
+                await mine.done.wait()
+        if not mine.done.is_set():
+            async with self._journal.lock:
+                if not mine.done.is_set():
+                    await self._write_waiting()
         if mine.error:
             raise mine.error
         return Receipt()
+
+    async def _write_waiting(self) -> None:
+        commits, self._waiting, failure = self._waiting, [], None
+        try:
+            await self._delete_sent()
+            await self._write(commits)
+        except Exception as error:  # it is the outcome of all these commits
+            failure = error
+        for waiting in commits:
+            waiting.error = failure
+            waiting.done.set()
 
     async def _delete_sent(self) -> None:
         """Delete the rows that were sent while the disk took no writes, since they may be what fills it."""

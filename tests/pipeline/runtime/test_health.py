@@ -134,6 +134,26 @@ async def test_polls_go_on_while_the_disk_hangs_and_every_sink_gets_each_delta_o
 
 
 @pytest.mark.anyio
+async def test_gauges_go_ahead_of_a_slow_commit_and_each_record_arrives_once(world, tmp_path, monkeypatch):
+    disk_answers, commit = threading.Event(), Database.commit
+    monkeypatch.setattr(Database, "commit", lambda *arguments: disk_answers.wait(60) and commit(*arguments))
+    monkeypatch.setattr(DiskStore, "timeout", Duration(60))
+
+    def times(name):
+        return [record["time"] for record in world.records(f"clustertap.process.{name}")]
+
+    disk_answers.set()
+    async with running(world.config(interval="50ms", state_dir=str(tmp_path))):
+        await async_wait_until(lambda: times("cpu_seconds"))
+        disk_answers.clear()
+        await async_wait_until(lambda: times("info")[:-1] == times("cpu_seconds"))
+        polls = len(times("info"))
+        disk_answers.set()
+        await async_wait_until(lambda: len(times("cpu_seconds")) > polls + 1)
+    assert times("info") == times("cpu_seconds")
+
+
+@pytest.mark.anyio
 async def test_a_target_that_goes_down_is_no_recovery_of_the_store(world, logged, tmp_path, monkeypatch):
     commit = DiskStore.commit
 

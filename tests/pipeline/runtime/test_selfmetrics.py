@@ -1,6 +1,7 @@
 import anyio
 import pytest
 
+from pipeline.delivery.disk.database import Database
 from pipeline.delivery.disk.store import DiskStore
 from pipeline.runtime.selfmetrics import METRICS
 from pipeline.runtime.service import running
@@ -31,13 +32,29 @@ async def test_a_polls_duration_leaves_out_its_commit(world, tmp_path, monkeypat
 
     async def slow_commit(*arguments):
         now[0] += 60
-        await commit(*arguments)
+        return await commit(*arguments)
 
     monkeypatch.setattr("pipeline.runtime.poller.steady_seconds", lambda: now[0])
     monkeypatch.setattr(DiskStore, "commit", slow_commit)
     async with running(world.config(state_dir=str(tmp_path))) as service:
         target = await async_wait_until(lambda: next((t for t in service.status().targets if t.polls), None))
     assert (target.duration, now[0] > 0) == (0, True)
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("state", ["up", "down"])
+async def test_their_commit_joins_that_of_the_first_target_and_needs_none(world, tmp_path, monkeypatch, state):
+    transactions, commit = [], Database.commit
+
+    def note(database, states, *rest):
+        transactions.append({row.target for row in states})
+        return commit(database, states, *rest)
+
+    monkeypatch.setattr(Database, "commit", note)
+    if state == "down":
+        world.states["a"] = state
+    async with running(world.config(interval="300ms", state_dir=str(tmp_path))):
+        await async_wait_until(lambda: ({"clustertap", "a"} if state == "up" else {"clustertap"}) in transactions[1:])
 
 
 def test_errors_are_counted_once_each_through_reloads(world):
