@@ -17,8 +17,8 @@ _INTRODUCTION = (
     "Simulated systems, polled every second. A line with >> stages a fault. This is a selection of the records and of"
     " their labels; --all shows everything. Ctrl-C ends it."
 )
-_NUMBERS = "{:>11} {:>10}  "
-_NARROW_NAME, _WIDE_NAME = 34, 40  # the width of the first column, below and from 100 columns
+_WIDE_COLUMNS = 100
+_NARROW, _WIDE = (34, 11, 10), (40, 11, 11)  # the widths of a name, a delta and a rate
 _BOLD, _DIM, _YELLOW, _CYAN = 1, 2, 33, 36
 
 # The least time between two lines of the same kind.
@@ -39,7 +39,7 @@ class Highlights(Sink):
         self._busiest: dict[str, tuple[float, Series, Point]] = {}
         self._explain(_INTRODUCTION)
         self._line("")
-        self._row(_DIM, "NAME", _NUMBERS.format("DELTA", "RATE") + "LABELS")
+        self._row(_DIM, "NAME", "DELTA", "RATE", ["LABELS"])
 
     def announce(self, fault: str) -> None:
         self._explain(f">> {fault}", _BOLD)
@@ -58,7 +58,7 @@ class Highlights(Sink):
         for event in batch.events:
             if self._is_due(event.type.name, _EXAMPLE_SECONDS):
                 own = [(name, event.labels[name]) for name in event.type.labels if name in event.labels]
-                self._row(_CYAN, event.type.name, f"{'event':>11}  ", [*own, *event.attributes.items()])
+                self._row(_CYAN, event.type.name, "event", "", _words([*own, *event.attributes.items()]))
         await self._output.flush()
         return 0
 
@@ -80,21 +80,23 @@ class Highlights(Sink):
         metric = series.metric
         delta, rate = "+" + human_value(point.delta or 0, metric.unit), human_rate(point.rate or 0, metric.unit)
         labels = _own_first(dict(series.labels), metric.labels)
-        self._row(_YELLOW if point.flags else 0, metric.name, _NUMBERS.format(delta, rate), labels)
+        self._row(_YELLOW if point.flags else 0, metric.name, delta, rate, _words(labels))
         for flag in point.flags or ():
             self._explain(f"[{flag}] {FLAGS[flag]}", _YELLOW, indent=2)
 
-    def _row(self, style: int, name: str, middle: str, pairs: Iterable[tuple[str, object]] = ()) -> None:
-        """Print a row with each of the pairs that fits whole. A name that is too long gets a line of its own."""
+    def _row(self, style: int, name: str, delta: str, rate: str, labels: Iterable[str]) -> None:
+        """Print a row with each of the labels that fits whole. A name that is too long gets a line of its own."""
         width = shutil.get_terminal_size().columns
-        name_width = _WIDE_NAME if width >= 100 else _NARROW_NAME
+        name_width, delta_width, rate_width = _WIDE if width >= _WIDE_COLUMNS else _NARROW
         if len(name) > name_width:
             self._line(name, style)
             name = ""
-        line = f"{name:<{name_width}} {middle}"
-        for pair in pairs:
-            if len(line) + len(text := pairs_text([pair])) <= width:
-                line += f"{text} "
+        line = f"{name:<{name_width}} {delta:>{delta_width}} {rate:>{rate_width}} "
+        if not rate and width < _WIDE_COLUMNS:  # an event's details need the room
+            line = line.rstrip() + " "
+        for label in labels:
+            if len(line) + 1 + len(label) <= width:
+                line += f" {label}"
         self._line(line.rstrip(), style)
 
     def _explain(self, text: str, style: int = 0, indent: int = 0) -> None:
@@ -118,3 +120,7 @@ def _is_steady(point: Point) -> bool:
 def _own_first(labels: Mapping[str, str], own: Sequence[str]) -> list[tuple[str, object]]:
     """Return a metric's own labels, which say what it is about, and then those of its target."""
     return [(name, labels[name]) for name in dict.fromkeys([*own, *labels]) if name in labels]
+
+
+def _words(pairs: Iterable[tuple[str, object]]) -> list[str]:
+    return [pairs_text([pair]) for pair in pairs]
