@@ -3,6 +3,7 @@
 import os
 from argparse import Namespace
 from collections.abc import Iterator
+from itertools import chain, islice
 
 from pipeline.analysis.dataset import Dataset
 from pipeline.analysis.period import Period
@@ -29,10 +30,23 @@ def query(arguments: Namespace) -> int:
     with open_dataset(arguments, period, wanted, lambda: _demo_records(arguments.seed)) as dataset:
         dataset.restrict(f"{period.sql()} AND {_filter_sql(dataset, wanted)}")
         warning = None if dataset.execute(f"{_TIMES} LIMIT 1") else _why_empty(dataset, period, wanted)
-        output.write_lines(arguments, form, _RENDERERS[form](*dataset.stream(arguments.sql)))
+        names, rows = dataset.stream(arguments.sql)
+        first = list(islice(rows, 1))
+        output.write_lines(arguments, form, _RENDERERS[form](names, chain(first, rows)))
+        if not (first or warning) and form == "table":  # a script may well expect no rows
+            warning = _what_there_is(dataset, period)
     if warning:
         complain(f"warning: {warning}")
     return 0
+
+
+def _what_there_is(dataset: Dataset, period: Period) -> str:
+    """Return a hint for a query that selects none of the records in the views."""
+    ((first, last),) = dataset.execute(f"SELECT min(time), max(time) FROM ({_TIMES})")
+    return (
+        f"the query gave no rows; there are records from {period.show(first)} to {period.show(last)}, "
+        'and "SELECT DISTINCT name FROM samples" (or events) lists their names'
+    )
 
 
 def _why_empty(dataset: Dataset, period: Period, wanted: Filter) -> str:

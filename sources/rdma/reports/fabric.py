@@ -137,9 +137,9 @@ def build(dataset: Dataset, request: ReportRequest) -> Report | None:
         end=period[1],
         tables=tables,
         figures=[
-            (ReportColumn("hosts", "Hosts", "number"), len({port.host for port in ports})),
-            (ReportColumn("all_ports", "Ports", "number"), len(ports)),
             (ReportColumn("ports_with_symptoms", "Ports with symptoms", "number"), len(faulty)),
+            (ReportColumn("all_ports", "Ports", "number"), len(ports)),
+            (ReportColumn("hosts", "Hosts", "number"), len({port.host for port in ports})),
         ],
         charts=[_chart(listed)] if listed else [],
         warnings=warnings,

@@ -73,7 +73,7 @@ def _reliability(report: Report, meanings: dict[str, str]) -> Iterator[str]:
     yield from (f"<li>{escape(printable(warning))}</li>" for warning in report.warnings)
     if meanings:
         badges = _badges(list(meanings), meanings)
-        yield f'<li>The tables mark them with {badges}, which are <a href="#flags">explained below</a>.</li>'
+        yield f'<li>The tables mark them with {badges}. See <a href="#flags">what the flags mean</a>.</li>'
     yield "</ul></div>"
 
 
@@ -87,7 +87,10 @@ def _table(table: ReportTable, period: Period, meanings: dict[str, str]) -> Iter
             content = re.sub(r" \((.*)\)$", r" <small>\1</small>", escape(text))
         else:
             content = _badges(value, meanings) if column.kind == "flags" else escape(text)
-        return f'<{tag} class="{"number" if cells.is_numeric(column) else column.kind}">{content}</{tag}>'
+        kind: str = "number" if cells.is_numeric(column) else column.kind
+        if kind == "text" and " " not in text and len(text) <= _MAX_LABEL_LENGTH:
+            kind = "name"  # a browser would break gpu-02 at its hyphen
+        return f'<{tag} class="{kind}">{content}</{tag}>'
 
     density = "dense" if len(table.columns) > _MAX_ROOMY_COLUMNS else "roomy"
     yield f'<section><h2>{escape(table.title)}</h2><div class="scroll"><table class="{density}">'

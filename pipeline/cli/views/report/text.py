@@ -30,23 +30,38 @@ def render(report: Report, period: Period, width: int = sys.maxsize) -> Iterator
 
 
 def _table(table: ReportTable, period: Period, width: int) -> Iterator[str]:
-    """Lay out a table. If it is too wide, units go below their titles, and sentences below their rows."""
+    """Lay out a table. If it is too wide, sentences go below their rows, and then so do the last columns."""
     columns = table.columns
     rows = [[cells.show(*pair, period) for pair in zip(row, columns, strict=True)] for row in table.rows]
     titles, numeric = [printable(column.title) for column in columns], list(map(cells.is_numeric, columns))
     total = cells.shown_total(table, period) if table.total else None
-    lines = list(_aligned([titles], rows, numeric, total))
-    if max(map(cell_len, lines)) <= width:
-        yield from lines
-        return
     prose = [
         index
         for index, column in enumerate(columns)
         if index and column.kind == "text" and any(row[index].count(" ") >= 2 for row in rows)
     ]
+    lines = list(_aligned([titles], rows, numeric, total))
+    for kept in range(len(columns), 0, -1):
+        if max(map(cell_len, lines)) <= width:
+            break
+        below = sorted({*prose, *range(kept, len(columns))})
+        lines = list(_folded(titles, rows, numeric, total, below, width))
+    yield from lines
+
+
+def _folded(
+    titles: list[str], rows: list[list[str]], numeric: list[bool], total: list[str] | None, below: list[int], width: int
+) -> Iterator[str]:
+    """Lay out a table with units below their titles, and with the columns numbered in `below` under each row."""
 
     def rest(row: list[T]) -> list[T]:
-        return [cell for index, cell in enumerate(row) if index not in prose]
+        return [cell for index, cell in enumerate(row) if index not in below]
+
+    def under(row: list[str]) -> Iterator[str]:
+        for index in filter(row.__getitem__, below):
+            yield from textwrap.wrap(
+                f"{titles[index]}: {row[index]}", width, initial_indent="  ", subsequent_indent="    "
+            )
 
     split = [title.partition(" (") for title in rest(titles)]
     header = [[name for name, _, _ in split], [f"({unit}" * bool(unit) for _, _, unit in split]]
@@ -54,11 +69,10 @@ def _table(table: ReportTable, period: Period, width: int) -> Iterator[str]:
     yield from islice(narrow, sum(map(any, header)) + 1)
     for row in rows:
         yield next(narrow)
-        for index in prose:
-            yield from textwrap.wrap(
-                f"{titles[index]}: {row[index]}", width, initial_indent="  ", subsequent_indent="    "
-            )
+        yield from under(row)
     yield from narrow
+    if total:
+        yield from under(total)
 
 
 def render_rows(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:

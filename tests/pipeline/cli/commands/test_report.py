@@ -87,6 +87,21 @@ def test_a_table_that_is_too_wide_for_the_terminal_is_folded():
     ]
 
 
+def test_the_last_columns_go_below_their_rows_until_the_table_fits():
+    columns = [ReportColumn("a", "Team"), ReportColumn("b", "Cores", "number"), ReportColumn("c", "Flags", "flags")]
+    table = ReportTable("t", "T", columns, [["Finance", 3, ["hole"]], ["Analytics", 4, []]], [None, 7, ["hole"]])
+    assert list(text.render(Report(title="R", start=0, end=1, tables=[table]), Period(), 16))[4:12] == [
+        "Team       Cores",
+        "---------  -----",
+        "Finance        3",
+        "  Flags: hole",
+        "Analytics      4",
+        "---------  -----",
+        "Total          7",
+        "  Flags: hole",
+    ]
+
+
 @pytest.mark.parametrize(("name", "flags"), [("fabric", {"--limit"}), ("usage", {"--by", "--prices"})])
 def test_the_help_of_a_report_lists_only_its_own_flags(name, flags):
     shown = run_clustertap("report", name, "--help").stdout
@@ -109,6 +124,7 @@ def test_a_browser_draws_the_charts_and_names_stay_text(folder, tmp_path):
     assert page.startswith("<title>YARN usage and cost, 2026-03-02 10:00 to 2026-03-02 11:00 (UTC)</title>")
     assert page.count('<g class="point">') == 2 * len(NAMES), "a bar for each user, in each of two charts"
     assert not re.search(r"<(b|i|script|tspan)\b", re.sub(r'="[^"]*"', "", page))
+    assert '<td class="name">007</td>' in page, "a name is kept on one line"
     for tag in "td", "text":
         shown = {unescape(text) for text in re.findall(rf'<{tag}(?: [\w-]+="[^"]*")*>([^<]*)</{tag}>', page)}
         assert {"=1+1", "<b>bold</b>", "007"} <= shown
@@ -139,6 +155,7 @@ def test_the_demo_needs_nothing_else():
         ("report fabric --demo --by host", 2, "the report fabric does not take --by"),
         ('query FROM"samples" records.jsonl --month 2026-04', 0, "there are some from 2026-03-02 11:00 to"),
         ('query FROM"samples" records.jsonl --include rdma.*', 0, "found no records that pass --include"),
+        ('query FROM"events" records.jsonl', 0, "gave no rows; there are records from 2026-03-02 11:00 to"),
         ("query SELEKT records.jsonl", 1, "syntax error"),
     ],
 )
