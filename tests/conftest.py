@@ -11,6 +11,7 @@ import pytest
 from tests.servers.kafka import Kafka
 from tests.servers.kdc import Kdc
 from tests.servers.statsd import Statsd
+from tests.sources.stub import Stub
 from tests.support.clock import Clock
 from tests.support.program import Program
 from tests.support.requirements import requires
@@ -77,6 +78,12 @@ def corpus():
         pytest.skip("needs the corpus of captured replies (set CLUSTERTAP_CORPUS to its folder)")
     assert Path(folder).is_dir(), f"CLUSTERTAP_CORPUS is {folder}, which is not a folder"
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def stub():
+    with Stub() as server:
+        yield server
 
 
 @pytest.fixture

@@ -13,20 +13,19 @@ from examples import billing
 from examples.billing import Bill
 from pipeline.formats.json_records import series_key
 from sources.yarn import PLUGIN
-from tests.support import reports
+from tests.support.daily_cases import DAILY_CASES, FIRST
 from tests.support.ports import free_port
+from tests.support.reports import at, usage
 
 
-def usage(*arguments, **labels):
-    """A made-up record with its key."""
-    record = reports.usage(*arguments, **labels)
+def with_key(record):
     return series_key(record["name"], sorted(record["labels"].items())).encode(), record
 
 
 def billed(*records, **options):
     bill = Bill(**options)
     for record in records:
-        bill.add(*record)
+        bill.add(*with_key(record))
     return list(bill.lines())
 
 
@@ -50,7 +49,7 @@ def test_records_from_a_clock_that_was_ahead_hide_no_later_usage():
         usage("30 10:01", "30 10:02", 2),
         usage("01 10:02", "01 10:03", 4),
     )
-    assert by_day(*records, clock=lambda: reports.at("01 12:00")) == {"01": (7, "estimated", "partial")}
+    assert by_day(*records, clock=lambda: at("01 12:00")) == {"01": (7, "estimated", "partial")}
 
 
 def test_queues_add_up_and_users_clusters_and_resources_stay_apart():
@@ -70,36 +69,16 @@ def test_queues_add_up_and_users_clusters_and_resources_stay_apart():
     ]
 
 
-FIRST = usage("01 10:00", "01 10:01", 5, "new")
-CASES = {
-    "a repeat": ([FIRST, usage("01 10:01", "01 10:02", 7), FIRST], {"01": (12,)}),
-    "midnight": ([usage("01 23:59:57", "02 00:00:07", 100, "new")], {"01": (30,), "02": (70,)}),
+CASES = DAILY_CASES | {
     "three polls missed at midnight": (
         [usage("01 23:57", "01 23:58", 8, "new"), usage("01 23:58", "02 00:02", 60)],
         {"01": (38, "estimated"), "02": (30, "estimated")},
     ),
-    "up to midnight": ([usage("01 23:00", "02 00:00", 9, "new")], {"01": (9,)}),
-    "from midnight": ([usage("02 00:00", "02 01:00", 9, "new")], {"02": (9,)}),
-    "several midnights": (
-        [usage("01 12:00", "04 00:00", 101, "new")],
-        {"01": (20, "estimated"), "02": (40, "estimated"), "03": (41, "estimated")},
-    ),
-    "a long idle interval": ([usage("01 12:00", "02 12:00", 0, "new")], {"01": (0,), "02": (0,)}),
-    "a flag reaches both days": (
-        [usage("01 23:59:55", "02 00:00:05", 2, "incomplete", "new")],
-        {"01": (1, "incomplete"), "02": (1, "incomplete")},
-    ),
-    "no delta": ([FIRST, usage("01 10:01", "01 10:02", None, "reset")], {"01": (5, "reset")}),
     "a first sight": ([usage(None, "01 10:00", None), usage("01 10:00", "01 10:01", 5)], {"01": (5, "partial")}),
-    "a hole": (
-        [FIRST, usage("03 10:00", "03 10:01", 7), usage("03 10:01", "04 00:00", 1), usage("04 00:00", "04 00:01", 2)],
-        {"01": (5, "hole"), "02": (0, "hole"), "03": (8, "hole"), "04": (2,)},
-    ),
     "a late record fills the hole": (
         [FIRST, usage("01 10:02", "01 10:03", 7), usage("01 10:01", "01 10:02", 1)],
         {"01": (13,)},
     ),
-    "an account is born again": ([FIRST, usage("03 10:00", "03 10:01", 7, "new")], {"01": (5,), "03": (7,)}),
     "a second poller": ([FIRST, usage("01 10:00:30", "01 10:01:30", 7)], {"01": (5, "overlap")}),
 }
 
@@ -122,7 +101,7 @@ def test_neither_order_nor_repeats_change_the_bill(seed):
     repeated = records + dice.choices(records, k=60)
     dice.shuffle(repeated)
     assert billed(*repeated) == billed(*records)
-    assert sum(line["amount"] for line in billed(*repeated)) == sum(record["delta"] for _, record in records)
+    assert sum(line["amount"] for line in billed(*repeated)) == sum(record["delta"] for record in records)
 
 
 @pytest.mark.anyio
@@ -135,6 +114,7 @@ async def test_it_bills_what_was_committed_to_a_real_broker(kafka, topic):
         usage("02 00:00:10", "02 00:00:20", 7, "incomplete", "new", user="bob"),
         usage("02 00:00:10", "02 00:00:20", 9999, name="yarn.usage.preempted_core_seconds"),
     ]
+    committed = [with_key(record) for record in committed]
     producer = AIOKafkaProducer(bootstrap_servers=kafka.address, transactional_id=topic, compression_type="zstd")
 
     async def send(*records):
@@ -143,10 +123,10 @@ async def test_it_bills_what_was_committed_to_a_real_broker(kafka, topic):
 
     async with producer:
         await producer.begin_transaction()
-        await send(usage("01 23:59:40", "01 23:59:45", 50_000, "new"))
+        await send(with_key(usage("01 23:59:40", "01 23:59:45", 50_000, "new")))
         await producer.abort_transaction()
         async with producer.transaction():
-            await send(*committed[:2], (FIRST[0], {"since": "noon"}), (None, {}), *committed)
+            await send(*committed[:2], (committed[0][0], {"since": "noon"}), (None, {}), *committed)
         async with producer.transaction():  # it cannot begin until the one before is wholly committed
             await send(committed[0])
 

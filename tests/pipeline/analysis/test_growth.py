@@ -8,40 +8,22 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from pipeline import Period, daily_growth
+from tests.support.daily_cases import DAILY_CASES, FIRST
 from tests.support.reports import at, dataset_of, usage
 
 pytestmark = pytest.mark.servers  # DuckDB is an extra, and slow to start
 
 CORES = "yarn.usage.core_seconds"
-FIRST = usage("01 10:00", "01 10:01", 5, "new")
 STEADY = [usage("01 23:50", "01 23:51", 1, "new"), *(usage(f"01 23:{m}", f"01 23:{m + 1}", 1) for m in range(51, 58))]
-CASES = {
-    "a repeat": ([FIRST, usage("01 10:01", "01 10:02", 7), FIRST], {"01": (12,)}),
-    "midnight": ([usage("01 23:59:57", "02 00:00:07", 100, "new")], {"01": (30,), "02": (70,)}),
-    "up to midnight": ([usage("01 23:00", "02 00:00", 9, "new")], {"01": (9,)}),
-    "from midnight": ([usage("02 00:00", "02 01:00", 9, "new")], {"02": (9,)}),
+CASES = DAILY_CASES | {
     "three polls missed at midnight": (
         [*STEADY, usage("01 23:58", "02 00:02", 60)],
         {"01": (38, "estimated"), "02": (30, "estimated")},
     ),
     "polls missed within a day": ([*STEADY[:3], usage("01 23:53", "01 23:59", 60)], {"01": (63,)}),
-    "several midnights": (
-        [usage("01 12:00", "04 00:00", 101, "new")],
-        {"01": (20, "estimated"), "02": (40, "estimated"), "03": (41, "estimated")},
-    ),
-    "a long idle interval": ([usage("01 12:00", "02 12:00", 0, "new")], {"01": (0,), "02": (0,)}),
-    "a flag reaches both days": (
-        [usage("01 23:59:55", "02 00:00:05", 2, "incomplete", "new")],
-        {"01": (1, "incomplete"), "02": (1, "incomplete")},
-    ),
     "a flag of a later version": ([FIRST, usage("01 10:01", "01 10:02", 1, "odd", "wrap")], {"01": (6, "odd")}),
-    "no delta": ([FIRST, usage("01 10:01", "01 10:02", None, "reset")], {"01": (5, "reset")}),
     "the very first poll": ([usage(None, "01 10:00", None), usage("01 10:00", "01 10:01", 5)], {"01": (5,)}),
     "its start has expired": ([usage("03 10:00", "03 10:01", 5)], {"03": (5, "partial")}),
-    "a hole": (
-        [FIRST, usage("03 10:00", "03 10:01", 7), usage("03 10:01", "04 00:00", 1), usage("04 00:00", "04 00:01", 2)],
-        {"01": (5, "hole"), "02": (0, "hole"), "03": (8, "hole"), "04": (2,)},
-    ),
     "a hole within an hour": ([FIRST, usage("01 10:02", "01 10:03", 7)], {"01": (12, "hole")}),
     "a restart with no state": (
         [FIRST, usage(None, "01 10:05", None), usage("01 10:05", "01 10:06", 1)],
@@ -51,7 +33,6 @@ CASES = {
         [FIRST, usage("01 10:02", "01 10:04", 8), usage("01 10:03", "01 10:05", 8)],
         {"01": (17, "hole", "overlap")},
     ),
-    "an account is born again": ([FIRST, usage("03 10:00", "03 10:01", 7, "new")], {"01": (5,), "03": (7,)}),
     "born again within an hour": ([FIRST, usage("01 10:30", "01 10:31", 7, "new")], {"01": (12,)}),
     "a second poller": ([FIRST, usage("01 10:00:30", "01 10:01:30", 6)], {"01": (8, "overlap")}),
     "a clock that was years ahead": (

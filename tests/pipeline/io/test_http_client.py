@@ -24,13 +24,6 @@ from tests.support.tap import Tap
 
 pytestmark = pytest.mark.anyio
 
-
-@pytest.fixture
-def stub():
-    with Stub() as server:
-        yield server
-
-
 UPDATES = "mesos.agent.valid_messages"
 
 
