@@ -36,6 +36,7 @@ class HttpConnection:
         self._socket = sock
         self._handler = handler
         self._render_lock = render_lock
+        self._stage = anyio.CancelScope()  # each stage sets its deadline
         self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
 
     async def serve(self) -> None:
@@ -45,13 +46,14 @@ class HttpConnection:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with suppress(OSError):  # sandboxes such as gVisor lack the option
                 self._socket.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
-            while await self._exchange():
-                self._http.start_next_cycle()
-                self.waiting_since = anyio.current_time()
-                with anyio.fail_after(IDLE_SECONDS):
+            with self._stage:
+                while await self._exchange():
+                    self._http.start_next_cycle()
+                    self.waiting_since = anyio.current_time()
+                    self._stage.deadline = self.waiting_since + IDLE_SECONDS
                     pipelined = self._http.trailing_data[0]
                     await (anyio.lowlevel.checkpoint() if pipelined else anyio.wait_readable(self._socket))
-        except OSError:  # TimeoutError is one too
+        except OSError:
             pass
         finally:
             if self.responding:  # A reset frees the unsent bytes, and tells an HTTP/1.0 client that the body was cut.
@@ -59,9 +61,9 @@ class HttpConnection:
 
     async def _exchange(self) -> bool:
         """Read one request and answer it. Return whether the connection can take another."""
+        self._stage.deadline = anyio.current_time() + REQUEST_SECONDS
         try:
-            with anyio.fail_after(REQUEST_SECONDS):
-                head = await self._read_request()
+            head = await self._read_request()
         except h11.RemoteProtocolError as error:
             refusal = HttpResponse(status=error.error_status_hint, headers={"Connection": "close"})
             await self._respond(lambda: self._send_response(refusal))
@@ -92,8 +94,8 @@ class HttpConnection:
 
     async def _respond(self, send: Callable[[], Awaitable[None]]) -> None:
         self.responding, self.waiting_since = True, None
-        with anyio.fail_after(RESPONSE_SECONDS):
-            await send()
+        self._stage.deadline = anyio.current_time() + RESPONSE_SECONDS
+        await send()
         self.responding = False
 
     async def _answer(self, head: h11.Request) -> None:
@@ -129,7 +131,7 @@ class HttpConnection:
 
     async def _stream(self, head: h11.Response, body: AsyncGenerator[bytes, None], *, gzip: bool) -> None:
         """Send a body piece by piece. A small one leaves in one packet, with its head."""
-        compressor = zlib.compressobj(1, wbits=31) if gzip else None
+        compressor = zlib.compressobj(1, wbits=16 + 13, memLevel=6) if gzip else None  # 64 KiB, and not 256
         unsent: list[h11.Event] = [head]
         async with aclosing(body):
             while True:
@@ -141,6 +143,7 @@ class HttpConnection:
                     break
                 await self._send(*unsent, h11.Data(piece))
                 unsent = []
+                await anyio.lowlevel.checkpoint()
         if piece := piece + (compressor.flush() if compressor else b""):
             unsent.append(h11.Data(piece))
         await self._send(*unsent, h11.EndOfMessage())

@@ -44,7 +44,7 @@ class _Server:
         self._tasks = tasks
         self._errors = errors
         self._clients: dict[HttpConnection, anyio.CancelScope] = {}
-        self._render_lock = anyio.Lock()
+        self._render_lock = anyio.Lock(fast_acquire=True)
 
     async def accept_forever(self, listener: socket.socket) -> None:
         while True:
