@@ -1,6 +1,5 @@
 """The target: all RDMA devices under one sysfs root."""
 
-import os
 from collections import defaultdict
 from collections.abc import Mapping
 from threading import Lock
@@ -137,11 +136,10 @@ class RdmaTarget(Target[HostHistory]):
         layouts = {
             name: layout for name, device in self._devices.items() if (layout := device.layout) and layout.function
         }
-        functions = {os.path.basename(path) for layout in layouts.values() for path in layout.functions}
+        functions = {address for layout in layouts.values() for address in layout.functions.values()}
         present = presence.compare(wanted, inodes, functions, self._boot, now)
         for name, layout in layouts.items():
-            address = os.path.basename(layout.function)
-            address = address if address in functions else ""  # a subfunction has none
+            address = layout.functions.get(layout.function, "")  # a subfunction has none
             present.devices[name] = replace(present.devices[name], pci_address=address, virtual=layout.virtual)
         return present
 

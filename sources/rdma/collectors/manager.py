@@ -98,7 +98,7 @@ class CollectorManager:
 
     def _wanted(self, device: str, reader: DeviceReader, layout: Layout) -> Iterator[_Wanted]:
         """Yield a device's collectors. A virtual function has no link of its own; its physical function reports it."""
-        for function in () if layout.virtual else layout.functions[:1]:
+        for function in () if layout.virtual else list(layout.functions)[:1]:
             build = partial(PcieCollector, function, self._interval)
             yield _Wanted(PartName(device, kind=PcieCollector.kind), function, build)
         if self._kernel and self._indexes:

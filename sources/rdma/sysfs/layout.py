@@ -4,7 +4,9 @@ Traffic can show in up to three directories of a port. Each series is given to o
 """
 
 import os
+import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import cache
 
 from msgspec import Struct, json
 
@@ -52,19 +54,18 @@ class Layout(Struct, eq=False):
     function: str  # the real path of its PCI function or other parent; empty for a software device
     virtual: bool  # it is a virtual function or a subfunction
     interfaces: Mapping[str, list[Interface]]  # by port
-
-    @property
-    def functions(self) -> list[str]:
-        """The PCI functions that carry its traffic, its own first. Soft-RoCE has only those of its interfaces."""
-        paths = [self.function, *(each.function for listed in self.interfaces.values() for each in listed)]
-        return [path for path in dict.fromkeys(paths) if PCI_ADDRESS.fullmatch(os.path.basename(path))]
+    functions: Mapping[str, str]  # the address of each PCI function that carries its traffic, by path; its own is first
 
 
 def _series_of(key: str) -> Hashable:
     if key.startswith(INFO_PREFIX):
         return INFO_PREFIX
-    row = ROWS.get(key)
-    return (row.metric.name, *row.labels.values()) if row else key
+    return _catalogued_series(key) if key in ROWS else key
+
+
+@cache
+def _catalogued_series(key: str) -> Hashable:
+    return ROWS[key].metric.name, *ROWS[key].labels.values()
 
 
 def scan(device: str) -> Layout:
@@ -94,7 +95,13 @@ def scan(device: str) -> Layout:
     watched += [each.path for listed in interfaces.values() for each in listed]  # a rename takes it away
     lacks_counters = not in_use and driver is not mana.DRIVER
     virtual = bool(labels["vf_parent"]) or link_name(f"{device}/device/driver") == mlx5.SUBFUNCTION_DRIVER
-    return Layout(driver.name, plans, watched, unlisted, lacks_counters, function, virtual, interfaces)
+    functions = _pci_addresses([function, *(each.function for listed in interfaces.values() for each in listed)])
+    return Layout(driver.name, plans, watched, unlisted, lacks_counters, function, virtual, interfaces, functions)
+
+
+def _pci_addresses(paths: Iterable[str]) -> dict[str, str]:
+    """Return the address of each path that is a PCI function. Soft-RoCE has only those of its interfaces."""
+    return {path: name for path in paths if PCI_ADDRESS.fullmatch(name := os.path.basename(path))}
 
 
 def _list_all(directories: Iterable[str]) -> tuple[dict[str, list[str]], dict[str, str]]:
@@ -115,8 +122,8 @@ def _table(driver: Driver) -> str:
 def _plan(candidates: Iterable[tuple[str, str]]) -> ReadPlan:
     """Build a plan from (key, path) pairs. Where several keys give one series, the first is read."""
     plan = ReadPlan()
-    for key, path in candidates:
-        if plan.claim(key):
+    for name, path in candidates:
+        if plan.claim(key := sys.intern(name)):  # all ports, scans and baselines then share one string
             plan.paths[key] = path
             for total in _SUMS_WITH.get(key, ()):
                 if plan.paths.keys() >= set(_SUMS[total]) and plan.claim(total):
