@@ -25,6 +25,7 @@ def run_loop(main: Callable[[], Awaitable[T]], settings: LogConfig | None = None
     with suppress(ValueError, OSError):  # each target holds a connection, or a descriptor for each counter
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    gc.collect()  # what the start left behind, such as the parser of the command line
     # A poll makes many objects and no cycles, so frequent collections would only walk the baselines again and again.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)

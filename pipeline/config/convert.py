@@ -4,7 +4,6 @@ msgspec converts each plain value. The tables are walked here, because it cannot
 or resolve a path.
 """
 
-import difflib
 import os
 import re
 import types
@@ -38,6 +37,8 @@ _TOML_WORDS = {
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
+    import difflib  # a config with no mistake never needs it
+
     known = {choice.lower().replace("-", "_"): choice for choice in sorted(choices)}
     close = difflib.get_close_matches(word.lower().replace("-", "_"), known, n=1, cutoff=0.7)
     return f'did you mean "{known[close[0]]}"?' if close else f"choose from {', '.join(known.values())}"

@@ -1,8 +1,9 @@
 """Finds sources, sinks, simulators and reports by entry point. Each is imported only when it is asked for."""
 
-from functools import cache
-from importlib.metadata import EntryPoints, entry_points
+import pkgutil
 from typing import Any, Literal, NamedTuple
+
+from pipeline.config import entry_points
 
 PluginKind = Literal["sources", "sinks", "simulators", "flags", "reports"]
 
@@ -24,20 +25,12 @@ class CommandFlag(NamedTuple):
     read_help: str = ""  # if set, the commands that read topics back take it; with no `help`, only those do
 
 
-@cache
-def _installed() -> EntryPoints:
-    groups = entry_points()
-    return EntryPoints(
-        entry for group in groups.groups if group.startswith("clustertap.") for entry in groups.select(group=group)
-    )
-
-
 def names(group: PluginKind) -> list[str]:
-    return sorted(_installed().select(group=f"clustertap.{group}").names)
+    return sorted(entry_points.in_group(f"clustertap.{group}"))
 
 
 def load(group: PluginKind, name: str) -> Any:
-    return _installed().select(group=f"clustertap.{group}")[name].load()
+    return pkgutil.resolve_name(entry_points.in_group(f"clustertap.{group}")[name])
 
 
 def flags() -> list[CommandFlag]:
