@@ -53,7 +53,6 @@ class NodeCount(Struct):
 
     count: int | None = None
     missing: int | None = None  # of those that the last ResourceManager had
-    joined: Moment | None = None  # when the last of those was seen to register
 
 
 class UnsentCounters(Struct):

@@ -5,7 +5,7 @@ interval, and the usage would fit in no later record without making that one too
 """
 
 from pipeline import Moment, Part
-from sources.yarn.apps.failover import CACHE_SECONDS, ClusterView
+from sources.yarn.apps.failover import ClusterView, is_settled
 from sources.yarn.state import BillingState, UnsentCounters, Withheld
 from sources.yarn.tables import always
 
@@ -18,10 +18,8 @@ def should_withhold(before: BillingState, after: BillingState, cluster: ClusterV
         return False
     if cluster.now.seconds_since(_waiting_since(before.withheld, cluster.now)) >= _MAX_SECONDS:
         return False
-    joined = cluster.nodes.joined
-    may_be_cached = joined is not None and 0 <= cluster.now.seconds_since(joined) < CACHE_SECONDS
     return any(
-        recovery.is_incomplete or (may_be_cached and recovery.clock < recovery.settles_at)
+        not is_settled(recovery)
         for app in after.open.values()
         if (recovery := app.recovery) and recovery.clock - cluster.epoch < _MAX_SECONDS * 1000
     )

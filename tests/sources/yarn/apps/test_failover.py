@@ -39,12 +39,13 @@ class Scene:
 
     def __init__(self, show, rm, slots, *, counts_nodes=True):
         self._show, self._rm, self._slots, self._counts_nodes = show, rm, slots, counts_nodes
+        self.elected = BACK  # the second at which the active ResourceManager took over
         self.polls = []  # the second of each, and its records
 
-    async def poll(self, second, **fields):
+    async def poll(self, second, nodes=None, **fields):
         slots, forgotten = self._slots, dict.fromkeys(self._slots, 0)
         if second >= BACK:
-            self._rm.epoch = EPOCH + 1000 + BACK * 1000
+            self._rm.epoch = EPOCH + 1000 + self.elected * 1000
             slots = [slot for slot in slots if BACK + slot.registers <= second]
             forgotten = {slot: int(DIES - DIES % slot.task_seconds) for slot in slots}
         memory, cores, gpus = (
@@ -60,7 +61,8 @@ class Scene:
             elapsedTime=second * 1000,
             state="RUNNING" if slots else "ACCEPTED",
         )
-        self._rm.replies["metrics"] = {"clusterMetrics": {"activeNodes": len(slots)} if self._counts_nodes else {}}
+        count = {"activeNodes": nodes or len(slots)} if self._counts_nodes else {}
+        self._rm.replies["metrics"] = {"clusterMetrics": count}
         self.polls.append((second, await self._show(report | fields)))
 
     async def run(self, *seconds):
@@ -150,6 +152,22 @@ async def test_records_wait_for_a_scheduler_that_lags_the_count_of_nodes(show, r
         await scene.poll(second, resourceSecondsMap={}, **nothing)
     await scene.run(BACK + 25, BACK + 35, BACK + 45)
     assert scene.judge() == ([(DIES, BACK + 35)], {"memory": 0, "cores": 0, "gpus": 0})
+
+
+async def test_a_node_that_is_counted_before_its_containers_show_is_not_billed_again(show, rm):
+    scene = Scene(show, rm, [Slot(1), Slot(151, 3, memory=8, cores=0, gpus=0)])
+    await scene.run(DIES, BACK + 130, BACK + 140)
+    await scene.poll(BACK + 150, nodes=2)  # it registers between the request for applications and that for nodes
+    await scene.run(BACK + 160, BACK + 170)
+    assert scene.judge()[0][-1] == (BACK + 150, BACK + 160)
+
+
+async def test_a_second_failover_does_not_bill_what_the_first_still_hid(show, rm):
+    scene = Scene(show, rm, [Slot(1), Slot(155)])
+    await scene.run(DIES, BACK + 130, BACK + 140)
+    scene.elected = BACK + 150
+    await scene.run(BACK + 160, BACK + 170, BACK + 180)
+    assert scene.judge()[0][-1] == (BACK + 140, BACK + 170)
 
 
 @pytest.mark.parametrize("first", [0, 2])
