@@ -99,6 +99,8 @@ def main() -> None:
         "--with", dest="plugins", action="append", default=[], metavar="PLUGIN", help="a folder, wheel or name to add"
     )
     options = parser.parse_args()
+    if options.release < 1:
+        parser.error(f"--release must be 1 or more, not {options.release}")
     if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
         sys.exit(f"cannot find {', '.join(missing)} on PATH; docs/deploy.md says where to get each")
     try:

@@ -53,7 +53,7 @@ def lay_out(work: Path, plugins: Sequence[str] = ()) -> dict[str, Path]:
     # No channel or index is named here, so micromamba and uv use those that their own configs give.
     # The prefix is compiled into OpenSSL, which loads its config from there. That must not be a temporary folder.
     run(
-        *("micromamba", "create", "--quiet", "--yes", "--no-pyc", "--prefix", conda),
+        *("micromamba", "create", "--yes", "--no-pyc", "--prefix", conda),
         *("--relocate-prefix", f"{PREFIX}/python", *_CONDA_PACKAGES),
         CONDA_OVERRIDE_GLIBC=elf.OLDEST_GLIBC,
     )

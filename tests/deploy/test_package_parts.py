@@ -29,6 +29,13 @@ def test_the_build_needs_no_python_package_and_names_the_tools_that_are_missing(
     assert process.log.startswith("cannot find micromamba, uv, nfpm, readelf, strip on PATH")
 
 
+def test_a_release_that_no_packager_could_order_is_refused(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["build", "--release", "-1"])
+    with pytest.raises(SystemExit):
+        build.main()
+    assert "--release must be 1 or more, not -1" in capsys.readouterr().err
+
+
 def test_the_launcher_finds_its_python_through_a_link_and_passes_arguments_whole(tmp_path):
     tree = tmp_path / "bin/a b"
     for folder in ("bin", "python/bin"):

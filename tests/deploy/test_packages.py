@@ -38,7 +38,7 @@ state_dir = "{STATE}"
 log.format = "json"
 [admin]
 [[sources.rdma]]
-sysfs = "/srv/simulated/sys"
+sysfs = "/srv/simulated/rdma/sys"
 [[sinks.kafka]]
 brokers = ["127.0.0.1:9092"]
 """
@@ -125,10 +125,9 @@ def assert_every_source_reports(output):
 def start_on_simulated_adapters(host, program="clustertap"):
     host.file(CONFIG).write_text(EDITED)
     host(f"systemd-run {program} simulate --listen 127.0.0.1:0 --directory /srv/simulated")
-    host.wait_for("test -d /srv/simulated/sys/class/infiniband/mlx5_0")
+    host.wait_for("test -d /srv/simulated/rdma/sys/class/infiniband/mlx5_0")
     host("systemctl enable --now clustertap")
-    host.wait_for("curl -s localhost:9465/status | grep -q mlx5_0")
-    host("sleep 2")
+    host.wait_for("curl -s localhost:9465/status | grep -q 'backlog_records.: [1-9]'")
 
 
 def assert_resumed(host):
@@ -315,6 +314,22 @@ def test_the_tarball_becomes_a_service_with_the_first_config(booted):
     booted("cd /packages/new\n" + documented("From the tarball"))
     booted(documented("Start the service"))
     booted.wait_for("curl -s localhost:9464/metrics | grep -q clustertap_process")
+
+
+def test_the_service_reads_a_variable_and_a_secret_and_stays_down_on_a_wrong_config(booted):
+    host = booted
+    host("apt install -y /packages/new/clustertap_*.deb; umask 077; echo word >/etc/clustertap/secret")
+    login = 'username = "${LOGIN}"\npassword_file = "/etc/clustertap/secret"'
+    host.file(CONFIG).write_text(f'{EDITED}[[sources.mesos]]\nurls = ["http://127.0.0.1:5050"]\n{login}')
+    for cause, cure in (
+        ("LOGIN is not set", "echo LOGIN=poller >/etc/clustertap/environment"),
+        ("Permission denied", "chmod 640 /etc/clustertap/secret; chgrp clustertap /etc/clustertap/secret"),
+    ):
+        host("! systemctl start clustertap")
+        assert host.show("clustertap", "ActiveState") == "failed"  # and not "activating", as it is before a restart
+        host.wait_for(f"journalctl -u clustertap | grep -q '{cause}'")
+        host(cure)
+    host("systemctl start clustertap; systemctl reload clustertap")
 
 
 @pytest.mark.parametrize("user", ["User=clustertap", "DynamicUser=yes"])
