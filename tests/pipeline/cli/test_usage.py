@@ -8,6 +8,8 @@ import pytest
 
 from pipeline.analysis.database import missing_extra
 from pipeline.version import VERSION
+from tests.support import toml
+from tests.support.ports import free_port
 from tests.support.process import Process
 from tests.support.program import CLUSTERTAP, run_clustertap
 
@@ -122,3 +124,18 @@ def test_an_rdma_agent_that_writes_statsd_imports_nothing_that_it_does_not_use(s
         assert agent.stop() == 0
     heavy = {"httpx", "aiokafka", "sqlite3", "h11", "rich"}
     assert imported(agent.log) & {"uvloop", *heavy} == {"uvloop"}
+
+
+def test_the_shipped_agent_stores_its_baselines_without_the_codec(simulated, tmp_path):
+    document = {"interval": "100ms", "state_dir": tmp_path / "state", "admin": {"listen": free_port()}}
+    document |= {"sources": {"rdma": {"sysfs": simulated.sysfs}}}
+    document |= {"sinks": {"prometheus": {"listen": free_port()}, "stdout": {}}}
+    (config := tmp_path / "config.toml").write_text(toml.dumps(document))
+    for _ in ("anew", "from the stored baselines"):
+        command, out = [sys.executable, "-c", LIST_IMPORTS, "run", "-c", config], tmp_path / "out"
+        out.write_text("")
+        with Process(command, tmp_path / "log", stdout_path=out) as agent:
+            agent.wait_until(lambda out=out: '"name":"rdma.port.receive_bytes"' in out.read_text(), what="a counter")
+            assert agent.stop() == 0
+        assert imported(agent.log) & {"sqlite3", "cramjam", "email", "zipfile", "difflib"} == {"sqlite3"}
+    assert "resumed the baselines" in agent.log
