@@ -134,7 +134,8 @@ class MemoryQueue(Queue[Sink]):
             oldest = (self._samples or self._events).popleft().batch
             self._resize(-len(oldest), -_size(oldest))
             dropped += len(oldest)
-        self._count_overflow(dropped)
+        if dropped:
+            self._count_overflow(dropped)
         now = steady_seconds()
         for piece in batch.split(MAX_BATCH_RECORDS):
             (self._events if piece.events else self._samples).append(_Entry(piece, now))
@@ -152,8 +153,9 @@ class MemoryQueue(Queue[Sink]):
         pending = self._pending = self._pending or PendingWrite(entry.batch, len(entry.batch), _cut)
         await pending.run(write)
         self._writing = self._pending = None
-        self._count_poisoned(len(pending.poisoned))
-        self._resize(-len(pending.poisoned), -sum(map(_size, pending.poisoned)))
+        if pending.poisoned:
+            self._count_poisoned(len(pending.poisoned))
+            self._resize(-len(pending.poisoned), -sum(map(_size, pending.poisoned)))
 
     def _gather(self) -> _Entry:
         gathered = _Entry(Batch(), steady_seconds() - self.oldest_age())

@@ -177,7 +177,8 @@ class SinkWorker(Generic[SinkT]):
             await self._draining.wait()
 
     async def _write_until_taken(self) -> None:
-        for delay in _backoff():
+        delays = _backoff()
+        while True:
             try:
                 await self._write()
             except Exception as error:  # one sink's bug must not stop the others
@@ -185,7 +186,7 @@ class SinkWorker(Generic[SinkT]):
             else:
                 self._note_success()
                 return
-            await self._pause(delay)
+            await self._pause(next(delays))
             await anyio.sleep(_FIRST_RETRY_SECONDS / 2)  # also while draining
 
     async def _write(self) -> None:

@@ -41,8 +41,11 @@ def parse_rate(text: bytes) -> int:
 def read_text(path: str) -> str:
     """Return the text of a descriptive file, or "" if it cannot be read: which ones exist varies by driver."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return valid_text(file.read(256).strip())
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            return valid_text(os.read(descriptor, 256).strip())
+        finally:
+            os.close(descriptor)
     except OSError:
         return ""
 
@@ -107,7 +110,7 @@ class SysfsFile:
         if self._failures and steady_seconds() < self._retry_at:
             return None
         try:
-            text = self._fetch()
+            text = self._fetch() if self._descriptor is None else os.pread(self._descriptor, self._size, 0)
             if text != self.text:
                 self._take(text)
         except (OSError, ValueError) as error:
