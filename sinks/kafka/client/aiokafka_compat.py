@@ -14,13 +14,14 @@ import asyncio
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Protocol, Self
 
 import anyio
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
 from aiokafka.client import AIOKafkaClient, ConnectionGroup, CoordinationType
+from aiokafka.codec import gzip_encode, lz4_encode, snappy_encode, zstd_encode
 from aiokafka.conn import AIOKafkaConnection
 from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
@@ -35,6 +36,8 @@ from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.group import HeartbeatRequest, JoinGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.record.default_records import DefaultRecordBase
+from aiokafka.record.util import calc_crc32c
 
 from pipeline import steady_seconds
 from sinks.kafka.client.failures import (
@@ -62,6 +65,14 @@ SaslStep = tuple[bytes, bool]  # what to send, and whether the broker answers it
 _SESSION_SHARE = 0.8  # of a SASL session's lifetime, after which its connection takes no new request
 _METADATA_GAP_SECONDS = 0.1  # aiokafka asks without a pause while a partition has no leader
 _CLOSE_SECONDS = 1.0
+_MAGIC = 2  # the version of the format of record batches
+_CODECS: dict[str, tuple[int, Callable[[bytes], bytes]]] = {
+    "none": (DefaultRecordBase.CODEC_NONE, bytes),
+    "gzip": (DefaultRecordBase.CODEC_GZIP, gzip_encode),
+    "snappy": (DefaultRecordBase.CODEC_SNAPPY, snappy_encode),
+    "lz4": (DefaultRecordBase.CODEC_LZ4, lz4_encode),
+    "zstd": (DefaultRecordBase.CODEC_ZSTD, zstd_encode),
+}
 _closing: set[asyncio.Task[None]] = set()  # the loop itself holds tasks only weakly
 
 
@@ -246,20 +257,36 @@ class Client(AIOKafkaClient):  # type: ignore[misc]
         await super().close()
 
 
-class FastBatchBuilder(BatchBuilder):  # type: ignore[misc]
-    def fill(self, messages: Iterable[tuple[bytes, bytes | None]], headers: Sequence[tuple[str, bytes]]) -> int:
-        """Take as many keys and values as fit, and at least one. Return their number.
+class FramedBatch(BatchBuilder):  # type: ignore[misc]
+    """A closed batch for `send_batch`, of records that are framed already. They all get the present time."""
 
-        It bypasses `append`, whose wrapping costs half as much again.
-        """
-        append, now, taken = self._builder.append, time.time_ns() // 1_000_000, 0
-        for key, value in messages:
-            if append(taken, now, key, value, headers) is None:
-                break
-            taken += 1
-        self._relative_offset = taken
-        self.close()
-        return taken
+    HEADER_BYTES: int = DefaultRecordBase.HEADER_STRUCT.size
+
+    def __init__(self, count: int, framed: bytes, compression: str, *, transactional: bool) -> None:
+        self._relative_offset, self._closed = count, True
+        self._size, self._timestamp = self.HEADER_BYTES + len(framed), time.time_ns() // 1_000_000
+        self._producer_state = -1, -1, 0
+        codec, compress = _CODECS[compression]
+        self._payload = bytes(compress(framed))
+        if len(self._payload) >= len(framed):
+            codec, self._payload = DefaultRecordBase.CODEC_NONE, framed
+        self._attributes = codec | (DefaultRecordBase.TRANSACTIONAL_MASK if transactional else 0)
+
+    def size(self) -> int:
+        """Return the batch's size before compression."""
+        return self._size
+
+    def _set_producer_state(self, producer_id: int, producer_epoch: int, base_sequence: int) -> None:
+        self._producer_state = producer_id, producer_epoch, base_sequence
+
+    def _build(self) -> bytearray:
+        base, count, times = DefaultRecordBase, self.record_count(), (self._timestamp, self._timestamp)
+        length = self.HEADER_BYTES + len(self._payload) - base.AFTER_LEN_OFFSET
+        unchecked = 0, length, base.NO_PARTITION_LEADER_EPOCH, _MAGIC  # the broker sets the offset and the epoch
+        checked = self._attributes, count - 1, *times, *self._producer_state, count
+        batch = bytearray(base.HEADER_STRUCT.pack(*unchecked, 0, *checked) + self._payload)
+        batch[base.CRC_OFFSET : base.ATTRIBUTES_OFFSET] = calc_crc32c(batch[base.ATTRIBUTES_OFFSET :]).to_bytes(4)
+        return batch
 
 
 class BareRecord(Protocol):

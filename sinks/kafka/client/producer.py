@@ -6,24 +6,21 @@ go again in smaller ones, through a new producer.
 
 import asyncio
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Final
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 from aiokafka import AIOKafkaProducer, errors
 from msgspec import Struct
 
-from pipeline import RECORD_FORMAT, ErrorLog, SinkError, steady_seconds, valid_text
-from pipeline.formats.encoded_batch import Identity, Records
-from sinks.kafka.client.aiokafka_compat import Client, FastBatchBuilder
+from pipeline import ErrorLog, SinkError, steady_seconds, valid_text
+from pipeline.formats.encoded_batch import Records
+from sinks.kafka.client.aiokafka_compat import Client, FramedBatch
+from sinks.kafka.client.framing import Message, UnsentRecords, distribute
+from sinks.kafka.client.partitioner import key_hash
 from sinks.kafka.config import KafkaConfig
 
-Message = tuple[bytes, bytes | None]  # a key and a value
-_Pieces = tuple[Identity, bytes | None]  # joined only as they go into a batch, so that no second copy is held
 _Place = tuple[str, int]  # a topic and a partition
 
-_HEADERS = [("format", str(RECORD_FORMAT).encode())]
-_HASH: Final = 4  # its index in an identity
-_CODECS = {"none": 0, "gzip": 1, "snappy": 2, "lz4": 3, "zstd": 4}
 _BATCH_BYTES = 1_000_000  # before compression, so it is under the broker's default limit whatever the records are
 _FRAMING_BYTES = 1024  # more than a request needs around one batch
 _REFUSAL_HOLDS_SECONDS = 60
@@ -35,7 +32,7 @@ class TopicLimits:
     """How batches for one topic are built: from the config, and from what the topic has refused as too large."""
 
     def __init__(self, topic: str, config: KafkaConfig, sink: str) -> None:
-        self.codec = _CODECS[config.compression]
+        self.compression = config.compression
         self.request_bytes = config.max_request_size - _FRAMING_BYTES if config.max_request_size else math.inf
         self.batch_bytes = int(min(_BATCH_BYTES, self.request_bytes))
         self._topic = topic
@@ -51,9 +48,9 @@ class TopicLimits:
         size, when = self._refused
         return min(self.request_bytes, size if steady_seconds() - when < _REFUSAL_HOLDS_SECONDS else math.inf)
 
-    def reject(self, message: _Pieces) -> bytes:
+    def reject(self, message: Message) -> bytes:
         """Log which record is too large, and return its value. The pipeline logs how many were dropped."""
-        ((key, value),), size = _joined([message]), _size(message)
+        (key, value), size = message, _size(message)
         limit = "max_request_size" if size >= self.request_bytes else "the topic's max.message.bytes"
         text = f"the record {valid_text(key[:200])} has {size} bytes, which is over {limit}"
         self._errors.report("record_too_large", text, subject=f"topic {self._topic}")
@@ -88,44 +85,40 @@ class PendingSend:
     def __init__(self, limits: Mapping[str, TopicLimits], *, transactional: bool = False) -> None:
         self._limits = limits  # by topic
         self._transactional = transactional
-        self._unsent: dict[_Place, list[_Pieces]] = {}
+        self._unsent = defaultdict[_Place, UnsentRecords](UnsentRecords)
         self._in_flight: dict[_Place, _InFlight] = {}
         self.rejected: list[bytes] = []  # the values of the records that were too large
 
     def add(self, topic: str, partition: int, messages: Iterable[Message]) -> None:
-        self._unsent.setdefault((topic, partition), []).extend(
-            ((key, b"", b"", b"", 0), value) for key, value in messages
-        )
+        self._unsent[topic, partition].extend(messages)
 
-    def add_records(self, topic: str, partitions: int, records: Records | Iterable[_Pieces]) -> None:
+    def add_records(self, topic: str, partitions: int, records: Records) -> None:
         """Add records, each for the partition that its key hashes to."""
-        lists = [self._unsent.setdefault((topic, partition), []) for partition in range(partitions)]
-        for message in records:
-            lists[message[0][_HASH] % partitions].append(message)
+        distribute(records, [self._unsent[topic, partition] for partition in range(partitions)])
 
     def reject_oversized(self, topic: str) -> int:
         """Reject the records that are known to be too large for the topic, and return their number."""
         limits, before = self._limits[topic], len(self.rejected)
         if (limit := limits.record_bytes) < math.inf:
             for place, messages in self._unsent.items():
-                if place[0] == topic:
+                if place[0] == topic and messages.longest >= limit:
                     self.rejected += [limits.reject(message) for message in messages if _size(message) >= limit]
-                    messages[:] = [message for message in messages if _size(message) < limit]
+                    self._unsent[place] = UnsentRecords(message for message in messages if _size(message) < limit)
         return len(self.rejected) - before
 
     def abandon_in_flight(self) -> None:
         """Make the unacknowledged batches go again, through the next producer. One that had arrived is a repeat."""
         for place, batch in self._in_flight.items():
             if batch.acknowledged.done() and not batch.acknowledged.exception():
-                del self._unsent[place][: batch.count]
+                self._unsent[place].drop_oldest(batch.count)
         self._in_flight.clear()
 
     def repartition(self, partitions: Mapping[str, int]) -> None:
         """Share out the unsent records anew, for topics of these sizes. Nothing may be in flight."""
-        unsent, self._unsent = self._unsent, {}
+        unsent, self._unsent = self._unsent, defaultdict(UnsentRecords)
         for (topic, _), messages in unsent.items():
-            if messages:
-                self.add_records(topic, partitions[topic], messages)
+            for key, value in messages:
+                self.add(topic, key_hash(key) % partitions[topic], [(key, value)])
 
     async def send(self, producer: AIOKafkaProducer) -> None:
         """Send all. If Kafka takes nothing for a while, raise `StalledError`; the batches stay with the producer."""
@@ -145,7 +138,7 @@ class PendingSend:
         for (topic, partition), messages in self._unsent.items():
             if messages:
                 room = self._limits[topic].request_bytes - used
-                if used and room < _size(messages[0]):
+                if used and room < _size(messages.first):
                     break
                 await self._send(producer, topic, partition, int(min(room, self._limits[topic].batch_bytes)))
                 used += self._in_flight[topic, partition].size + _FRAMING_BYTES
@@ -153,9 +146,9 @@ class PendingSend:
     async def _send(self, producer: AIOKafkaProducer, topic: str, partition: int, batch_bytes: int) -> None:
         if partition >= await count_partitions(producer, topic):
             raise TopicChangedError(topic)
-        builder = FastBatchBuilder(batch_bytes, self._limits[topic].codec, is_transactional=self._transactional)
-        count = builder.fill(_joined(self._unsent[topic, partition]), _HEADERS)
-        size, acknowledged = builder.size(), await producer.send_batch(builder, topic, partition=partition)
+        count, framed = self._unsent[topic, partition].frame(batch_bytes - FramedBatch.HEADER_BYTES)
+        batch = FramedBatch(count, framed, self._limits[topic].compression, transactional=self._transactional)
+        size, acknowledged = batch.size(), await producer.send_batch(batch, topic, partition=partition)
         acknowledged.add_done_callback(lambda done: done.cancelled() or done.exception())  # or asyncio logs it
         self._in_flight[topic, partition] = _InFlight(acknowledged, count, size, steady_seconds())
 
@@ -173,13 +166,14 @@ class PendingSend:
         batch, messages, topic = self._in_flight.pop(place), self._unsent[place], place[0]
         error = batch.acknowledged.exception()
         if error is None:
-            del messages[: batch.count]
+            messages.drop_oldest(batch.count)
         elif isinstance(error, _TOO_LARGE):
             if batch.count > 1:
                 self._limits[topic].batch_bytes = max(batch.size // 2, 512)
             else:
-                self._limits[topic].note_refused(_size(messages[0]))
-                self.rejected.append(self._limits[topic].reject(messages.pop(0)))
+                self._limits[topic].note_refused(_size(messages.first))
+                self.rejected.append(self._limits[topic].reject(messages.first))
+                messages.drop_oldest(1)
             return BatchRefusedError(f"the topic {topic} refuses a batch as too large; see its max.message.bytes")
         elif isinstance(error, errors.UnknownError):  # all that aiokafka makes of an error code that it lacks
             return client.obstacle(batch.sent_at) or error
@@ -195,12 +189,6 @@ async def count_partitions(producer: AIOKafkaProducer, topic: str) -> int:
     return len(partitions)
 
 
-def _joined(messages: Iterable[_Pieces]) -> Iterator[Message]:
-    join = b"".join
-    for (key_stem, key_leaf, stem, leaf, _), tail in messages:
-        yield key_stem + key_leaf, tail and join((stem, leaf, tail))
-
-
-def _size(message: _Pieces) -> int:
-    (key_stem, key_leaf, stem, leaf, _), tail = message
-    return len(key_stem) + len(key_leaf) + len(stem) + len(leaf) + len(tail or b"")
+def _size(message: Message) -> int:
+    key, value = message
+    return len(key) + len(value or b"")

@@ -10,7 +10,7 @@ import trustme
 from aiokafka.partitioner import DefaultPartitioner
 
 from pipeline import SinkError
-from sinks.kafka.client.aiokafka_compat import FastBatchBuilder
+from sinks.kafka.client import framing
 from tests.sinks.kafka.support import logged, sasl, sink_for, write, write_until_taken
 from tests.support.batches import event, samples
 from tests.support.ports import free_port
@@ -183,8 +183,8 @@ async def test_a_topic_that_comes_back_smaller_gets_every_record_once_and_a_warn
 
 
 async def test_an_invalid_record_is_named(kafka, topic, monkeypatch):
-    fill = FastBatchBuilder.fill
-    monkeypatch.setattr(FastBatchBuilder, "fill", lambda self, pairs, h: fill(self, ((None, v) for _, v in pairs), h))
+    keyless = b"\x0e\0\0\0\x01\x02v\0"
+    monkeypatch.setattr(framing.UnsentRecords, "frame", lambda *_: (1, keyless))
     kafka.create_topic(topic, config={"cleanup.policy": "compact"})  # which refuses a record with no key
     with pytest.raises(SinkError, match="refuses a record as invalid") as caught:
         await write(sink_for(kafka.address, topic), samples(1))

@@ -21,7 +21,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 
 from sinks.kafka.client import aiokafka_compat as compat
-from sinks.kafka.client.aiokafka_compat import Client, Connection, FastBatchBuilder, MetadataRequest, own_cancellations
+from sinks.kafka.client.aiokafka_compat import Client, Connection, MetadataRequest, own_cancellations
 
 pytestmark = pytest.mark.anyio
 
@@ -29,6 +29,7 @@ SOURCE = Path(compat.__file__)
 OUR_OWN = {
     *("_exchange", "_note_session", "_dialer", "_retired", "_retire", "_usable"),
     *("_muted_until", "_obstacle", "_metadata_at", "_closed_event"),
+    *("_size", "_timestamp", "_producer_state", "_payload", "_attributes"),
 }
 
 
@@ -74,6 +75,8 @@ async def test_every_private_attribute_that_we_use_exists():
         (AIOKafkaConnection, "authenticator_gssapi", ""),
         (AIOKafkaConnection, "authenticator_oauth", ""),
         (PartitionRecords, "_consumer_record", "tp record"),
+        (BatchBuilder, "_build", ""),
+        (BatchBuilder, "_set_producer_state", "producer_id producer_epoch base_sequence"),
         (AIOKafkaClient, "bootstrap", ""),
         (AIOKafkaClient, "send", "node_id request group"),
         (AIOKafkaClient, "_metadata_update", "cluster_metadata topics"),
@@ -104,17 +107,6 @@ async def test_a_metadata_request_creates_nothing_and_never_asks_for_all_topics(
     monkeypatch.setattr(AIOKafkaConnection, "send", lambda _, request, __: request.prepare({3: (0, 12)}))
     request = Connection("127.0.0.1", 1).send(MetadataRequest(asked))
     assert request.to_object() == {"topics": sent, "allow_auto_topic_creation": False}
-
-
-def test_a_filled_batch_reads_back():
-    builder = FastBatchBuilder(150, 0)
-    assert builder.fill([(b"k", b"v"), (b"gone", None), (b"late", bytes(200))], [("h", b"1")]) == 2
-    assert builder.record_count() == 2
-    records = MemoryRecords(bytes(builder._build())).next_batch()
-    assert [(r.key, r.value, r.headers) for r in records] == [
-        (b"k", b"v", [("h", b"1")]),
-        (b"gone", None, [("h", b"1")]),
-    ]
 
 
 def test_bare_records_leave_out_aborted_transactions_and_advance_the_position():
