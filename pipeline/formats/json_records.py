@@ -3,7 +3,8 @@
 A sample's JSON is a head, which depends only on its series, and a tail, which depends only on its point.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -12,6 +13,7 @@ from pipeline.records import Event, Labels, Point, Series
 RECORD_FORMAT = 1
 
 _encoder = msgspec.json.Encoder()
+_BETWEEN_POINTS = re.compile(rb"\n\{")  # it finds them faster than `bytes.split`
 _KEY_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
@@ -29,10 +31,15 @@ def sample_head(series: Series) -> bytes:
 
 
 def sample_tails(points: Sequence[Point]) -> list[bytes]:
-    """Return the JSON tail of each point. A point that several series share is encoded only once."""
-    distinct = list(dict.fromkeys(points))
-    encoded = _encoder.encode_lines(distinct)[1:-1].split(b"\n{")  # a point holds no text, so no other newline
-    return list(map(dict(zip(distinct, encoded, strict=False)).__getitem__, points))
+    """Return the JSON tail of each point. Where many series share their points, each is encoded only once."""
+    distinct = set(points)
+    if len(distinct) > len(points) // 2:
+        return _tails(points)
+    return list(map(dict(zip(distinct, _tails(distinct), strict=False)).__getitem__, points))
+
+
+def _tails(points: Iterable[Point]) -> list[bytes]:
+    return _BETWEEN_POINTS.split(_encoder.encode_lines(points)[1:-1])
 
 
 def event_json(event: Event) -> bytes:

@@ -9,8 +9,9 @@ the series must not be a counter that could have lapped unseen.
   ceiling, and for a counter only if its value is exactly its baseline, scaled, with no `lifetime` beside it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import lru_cache
+from math import floor
 from typing import Any
 
 from msgspec import Struct
@@ -76,22 +77,23 @@ class PartReader:
         self._shared_counter_points: dict[Number, Point] = {}
         self.skipped = SkippedKeys()
 
-    def read(self, items: Iterable[tuple[str, Any]]) -> Batch:
+    def read(self, keys: Sequence[str], raws: Sequence[Any]) -> Batch:
         """Return the samples of these keys and values. This is the hot path, so the shortcuts make no calls."""
         sampled: list[Series] = []
         points: list[Point] = []
-        batch, known = Batch(sampled, points), self._part_state.series.get
+        batch = Batch(sampled, points)
+        # Looked up in one go, since the processor can then wait for several parts of a large table at once.
+        items = zip(keys, raws, list(map(self._part_state.series.get, keys)), strict=True)
         if self._previous is None or not self._is_routine(span := self._span(self._previous)):
-            for key, raw in items:
-                self._read_in_full(key, raw, known(key), batch)
+            for key, raw, series in items:
+                self._read_in_full(key, raw, series, batch)
             return batch
 
         previous, since, seconds, missed = self._previous, self._previous.time, span.seconds, span.missed
         read_info, time, heartbeat = self._read_info, self._read_info.time, self._policy.heartbeat
         gauges, counts = self._shared_gauge_points, self._shared_counter_points
         max_count = int(min(self._part.max_count, _INT64_LIMIT))
-        for key, raw in items:
-            series = known(key)
+        for key, raw, series in items:
             if series is None or series.seen is not previous or (missed and series.metric.falls):
                 self._read_in_full(key, raw, series, batch)
                 continue
@@ -106,11 +108,11 @@ class PartReader:
                     point = counts.get(value) or counts.setdefault(value, Point(time, value, since, 0, 0.0))
             else:
                 if type(raw) is float and 0.0 <= raw <= _EXACT_IN_DOUBLE and raw.is_integer():
-                    raw = int(raw)
+                    raw = floor(raw)  # `int` is slower
                 if type(raw) is not int or not 0 <= raw < series.ceiling or series.sent:
                     self._read_in_full(key, raw, series, batch)
                     continue
-                value = raw * series.metric.scale
+                value = raw if series.metric.scale == 1 else raw * series.metric.scale  # one int less to keep
                 if series.baseline is None:
                     point = gauges.get(value) or gauges.setdefault(value, Point(time, value))
                 elif series.baseline < raw <= max_count:

@@ -80,9 +80,9 @@ class Tracker:
             self._baselines.read_info = read_info
 
         reader = PartReader(self._resolver, self._policy, part, part_state, read_info, previous, previous or last_poll)
-        items = iter(part.values.items())
+        keys, raws = iter(part.values), iter(part.values.values())
         for _ in range(0, len(part.values), _KEYS_PER_STEP):
-            yield reader.read(islice(items, _KEYS_PER_STEP))
+            yield reader.read(list(islice(keys, _KEYS_PER_STEP)), list(islice(raws, _KEYS_PER_STEP)))
         self._skipped.unusable += reader.skipped.unusable
         self._skipped.fallen += reader.skipped.fallen
         if previous:
