@@ -5,6 +5,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from msgspec import Struct, json
 
@@ -80,18 +81,19 @@ class DeviceReader:
         """
         changed = self.layout is not None and _versions(self.layout.watched) != self._versions
         if self.layout is None or changed or self.last_read >= self._scan_at:
-            self.layout = scan(self.path)
-            self._versions = _versions(self.layout.watched)
-            self._files = {port: self._reopen(port, plan) for port, plan in self.layout.plans.items()}
+            self.layout = scan(self.path, self.layout)
+            before, self._versions = self._versions, _versions(self.layout.watched)
+            if self._versions != before:  # a file may have been replaced
+                for file in chain.from_iterable(files.values() for files in self._files.values()):
+                    file.close()
+            self._files = {port: self._files_of(port, plan) for port, plan in self.layout.plans.items()}
             pause = max(_FIRST_SCAN_SECONDS, 8 * (self.last_read - self._created_at))
             self._scan_at = self.last_read + min(pause, _LONGEST_SCAN_SECONDS)
         return self.layout
 
-    def _reopen(self, port: str, plan: ReadPlan) -> dict[str, SysfsFile]:
-        """Close a port's files, in case they were replaced, and return those of the new plan with their backoff."""
+    def _files_of(self, port: str, plan: ReadPlan) -> dict[str, SysfsFile]:
+        """Return the files of a port's new plan. Those that it had before keep their backoff."""
         known = self._files.get(port, {})
-        for file in known.values():
-            file.close()
         return {key: known.get(key) or _file(key, path) for key, path in plan.paths.items()}
 
     def _read_port(self, port: str, plan: ReadPlan, device: DeviceReading) -> PortReading:

@@ -5,6 +5,7 @@ import os
 import resource
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 
 from pipeline import describe_error, steady_seconds, valid_text
@@ -56,6 +57,14 @@ def link_name(path: str) -> str:
         return valid_text(os.path.basename(os.readlink(path)))
     except OSError:
         return ""
+
+
+def real_path(path: str, likely: str) -> str:
+    """Resolve a path's links. Checking a `likely` answer takes two system calls, and resolving takes about twenty."""
+    with suppress(OSError):
+        if os.path.samefile(likely, path):
+            return likely
+    return os.path.realpath(path)
 
 
 def list_names(path: str) -> list[str]:

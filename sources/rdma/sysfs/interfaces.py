@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from sources.rdma.sysfs.files import link_name, list_names
+from sources.rdma.sysfs.files import link_name, list_names, real_path
 
 _LOWER = "lower_"
 _MAX_DEPTH = 8  # the kernel's limit on stacked interfaces
@@ -23,7 +23,9 @@ def physical_interfaces(net: str, name: str, function: str) -> list[Interface]:
 
     A bond can span several adapters, and a name in the GID table can be that of another network namespace.
     """
-    found = {leaf: _describe(net, leaf) for leaf in _leaves(net, name) if os.path.isdir(f"{net}/{leaf}/device")}
+    found = {
+        leaf: _describe(net, leaf, function) for leaf in _leaves(net, name) if os.path.isdir(f"{net}/{leaf}/device")
+    }
     return [each for each in found.values() if not function or _belongs(each.function, function)]
 
 
@@ -36,9 +38,9 @@ def _leaves(net: str, name: str, depth: int = 0) -> Iterator[str]:
             yield from _leaves(net, each, depth + 1)
 
 
-def _describe(net: str, name: str) -> Interface:
+def _describe(net: str, name: str, likely_function: str) -> Interface:
     path = f"{net}/{name}"
-    return Interface(name, path, os.path.realpath(f"{path}/device"), link_name(f"{path}/device/driver"))
+    return Interface(name, path, real_path(f"{path}/device", likely_function), link_name(f"{path}/device/driver"))
 
 
 def _belongs(other: str, function: str) -> bool:

@@ -13,7 +13,7 @@ from msgspec import Struct, json
 from pipeline import describe_error, valid_text
 from sources.rdma.catalog import ROWS, mana, mlx5, rxe, standard, status
 from sources.rdma.catalog.rows import Driver
-from sources.rdma.sysfs.files import link_name, list_names
+from sources.rdma.sysfs.files import link_name, list_names, real_path
 from sources.rdma.sysfs.identity import PCI_ADDRESS, describe_device, describe_link, describe_port, find_driver
 from sources.rdma.sysfs.interfaces import Interface, physical_interfaces
 
@@ -68,7 +68,7 @@ def _catalogued_series(key: str) -> Hashable:
     return ROWS[key].metric.name, *ROWS[key].labels.values()
 
 
-def scan(device: str) -> Layout:
+def scan(device: str, before: Layout | None = None) -> Layout:
     """List a device's directories, and read what describes it."""
     ports = [port for port in list_names(f"{device}/ports") if port.isascii() and port.isdigit()]
     port_directories = [f"{device}/ports/{port}" for port in ports]
@@ -80,7 +80,7 @@ def scan(device: str) -> Layout:
 
     plans = {"": _plan(_named_files(f"{device}/hw_counters", files, f"{_table(driver)}.device"))}
     is_hardware = driver is not rxe.DRIVER and os.path.isdir(f"{device}/device")
-    function = os.path.realpath(f"{device}/device") if is_hardware else ""
+    function = real_path(f"{device}/device", before.function if before else "") if is_hardware else ""
     net, interfaces = f"{os.path.dirname(os.path.dirname(device))}/net", {}
     for port, path in zip(ports, port_directories, strict=True):
         plan = plans[port] = _plan(_port_files(path, files, driver))

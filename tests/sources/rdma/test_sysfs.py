@@ -135,6 +135,20 @@ async def test_a_file_that_is_replaced_is_seen(tmp_path, tap):
     assert growth(await tap.poll(), "port.symbol_errors") == (5, [])
 
 
+def test_a_scan_that_is_only_due_sees_new_labels_and_opens_no_counter_again(tmp_path, monkeypatch):
+    directory, opened, now = add_device(tmp_path, COUNTERS).directory, [], 0
+    (directory / "fw_ver").write_text("1\n")
+    monkeypatch.setattr("sources.rdma.sysfs.device.steady_seconds", lambda: now)
+    reader = DeviceReader(str(directory), directory.stat().st_ino, 10, threading.Lock())
+    assert reader.read().ports["1"].plan.labels["firmware"] == "1"
+    (directory / "fw_ver").write_text("2\n")
+    now, original = 600, os.open
+    monkeypatch.setattr(os, "open", lambda path, *rest: opened.append(Path(path).name) or original(path, *rest))
+    reading = reader.read().ports["1"]
+    assert (reading.plan.labels["firmware"], reading.values["counters/symbol_error"]) == ("2", 1)
+    assert {"fw_ver", "symbol_error"}.intersection(opened) == {"fw_ver"}
+
+
 async def test_values_of_a_successor_are_not_taken_for_the_device_that_was_listed(tmp_path):
     device = add_device(tmp_path, COUNTERS)
     listed = DeviceReader(str(device.link), device.link.stat().st_ino, 10, threading.Lock())
