@@ -59,13 +59,19 @@ LIMITS = {
 PORT_SQL = ", ".join(f"coalesce(labels_json ->> '{label}', '') AS {label}" for label in Port._fields)
 
 _NAMES = ", ".join(f"'{name}'" for name in LIMITS)
-_IN_PERIOD = f"name IN ({_NAMES}) AND time > $start AND time <= $end"
+_IN_PERIOD = f"name IN ({_NAMES}) AND time > $start AND coalesce(since, time - 1) < $end"
+# A record that crosses an end of the period is shared out by time. Its running total is rounded down, so that the
+# shares add up, and a single error stays whole.
+_SHARE = """(
+    CASE WHEN time <= $end THEN delta::DOUBLE ELSE floor(delta::DOUBLE * ($end - since) / (time - since)) END
+    - CASE WHEN since >= $start THEN 0 ELSE floor(delta::DOUBLE * ($start - since) / (time - since)) END
+)"""
 _LIMIT_ROWS = ", ".join(f"('{name}', {limit.amount}, {limit.rate})" for name, limit in LIMITS.items())
 _OVER_LIMIT = f"""
-SELECT {PORT_SQL}, name, sum(delta)::DOUBLE, min(since), max(time)
+SELECT {PORT_SQL}, name, sum({_SHARE}) AS amount, min(since), max(time)
 FROM samples JOIN (VALUES {_LIMIT_ROWS}) AS limits (name, least_amount, least_rate) USING (name)
 WHERE {_IN_PERIOD} AND rate > least_rate
-GROUP BY name, labels_json, least_amount, time // {_WINDOW} HAVING sum(delta) >= least_amount
+GROUP BY name, labels_json, least_amount, time // {_WINDOW} HAVING amount >= least_amount
 """
 _PORTS_WITH = (
     f"SELECT DISTINCT {PORT_SQL}, name FROM (SELECT DISTINCT name, labels_json FROM samples WHERE {_IN_PERIOD})"
@@ -99,7 +105,7 @@ def find(dataset: Dataset, period: Span) -> tuple[list[Finding], dict[Port, set[
         for port, name in sorted(times, key=lambda key: (key[0], list(LIMITS).index(key[1]))):
             amount, limit = round(amounts[port, name]), LIMITS[name]
             symptom = f"{amount:,} {limit.one if amount == 1 else limit.what}"
-            yield Finding(port, limit.fault, symptom, spans.overlap(times[port, name], [period]))
+            yield Finding(port, limit.fault, symptom, spans.overlap(times[port, name], [period]), amount)
         for (port, name), when in sorted(stuck.items()):
             symptom = f"count of {LIMITS[name].what} stuck at its maximum"
             yield Finding(port, Fault.SATURATED, symptom, spans.overlap(when, [period]))

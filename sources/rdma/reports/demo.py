@@ -50,6 +50,7 @@ def _reading(port: tuple[int, int], poll: int, chance: random.Random) -> tuple[d
     )
     gauges = {
         "port.state": 4,
+        "port.link_info": 1,
         "port.speed_bytes_per_second": _SPEED // 4 if retrained else _SPEED,
         "pcie.width_lanes": 4 if slot else 16,
         "pcie.max_width_lanes": 16,
@@ -73,4 +74,6 @@ def _record(name: str, host: int, device: int, poll: int, **fields: object) -> b
         labels["hpc_job"] = str(4700 + 2 * (poll // _POLLS_PER_JOB) + (host > _HOSTS // 2))
     elif name.startswith(("port.", "ethernet.")):
         labels["port"] = "1"
+    if name == "port.link_info":
+        labels["port_guid"] = f"a088:c203:{host:04x}:{device:04x}"
     return msgspec.json.encode({"name": f"rdma.{name}", "labels": labels, **fields})

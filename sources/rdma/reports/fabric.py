@@ -14,18 +14,18 @@ from pipeline import (
     ReportTable,
     find_coverage,
 )
-from sources.rdma.reports import counters, demo, gauges, jobs, spans
+from sources.rdma.reports import counters, demo, gauges, hosts, jobs, spans
 from sources.rdma.reports.findings import Fault, Finding, Port
 from sources.rdma.reports.spans import Span
 
-_WITNESS = "rdma.port.transmit_packets"
 _DEFAULT_LIMIT = 20
 _MAX_WARNINGS = 10
-_MAX_JOBS_NAMED = 3
+_MAX_NAMED = 3  # jobs or hosts
 _MAX_SYMPTOMS_NAMED = 2
 
 _NOTES = (
-    "Ports with a fault of their own come first, by the time affected. Then come those that others' faults can hit.",
+    "Ports with a fault of their own come first, by the time affected. Then come those that only lost their link once, "
+    "as a drained port does, and last those that others' faults can hit.",
     "A job is named if it held the device during a symptom. Data counts as a job's only while it was alone there.",
     "Held is how long a job had the device in the period, and Alone is how long nothing else had it too.",
 )
@@ -35,6 +35,7 @@ _FLAGS = ReportColumn("flags", "Flags", "flags")
 _RANKING_COLUMNS = (
     *(*_PORT, ReportColumn("fault", "Fault"), _AFFECTED, ReportColumn("symptom", "Symptom")),
     *(ReportColumn("likely_cause", "Likely cause"), ReportColumn("jobs", "Jobs"), _FLAGS),
+    *(ReportColumn("lid", "LID"), ReportColumn("port_guid", "GUID")),
 )
 _SYMPTOM_COLUMNS = (
     *(*_PORT, ReportColumn("fault", "Fault"), ReportColumn("symptom", "Symptom"), _AFFECTED),
@@ -58,12 +59,27 @@ class FaultyPort:
         candidates = [finding for finding in findings if finding.fault.is_own] or findings
         longest = max(spans.seconds(finding.spans) for finding in candidates)
         causes = {finding.fault for finding in candidates if spans.seconds(finding.spans) >= longest / 2}
-        self.findings = sorted(findings, key=lambda one: (one.fault not in causes, list(Fault).index(one.fault)))
+        self.findings = sorted(findings, key=lambda one: list(Fault).index(one.fault))
+        lasted = {one.fault: spans.seconds(self.spans_of(one.fault)) for one in findings}
+        self.findings.sort(
+            key=lambda one: (0, 0) if one.fault in causes else (2 - one.fault.is_own, -lasted[one.fault])
+        )
         self.fault = self.findings[0].fault
         self.own_seconds = spans.seconds(span for one in findings if one.fault.is_own for span in one.spans)
 
-    def rank(self) -> tuple[float, float, int, Port]:
-        return -self.own_seconds, -self.seconds, list(Fault).index(self.fault), self.port
+    def rank(self) -> tuple[bool, float, float, int, Port]:
+        return not self._is_failing(), -self.own_seconds, -self.seconds, list(Fault).index(self.fault), self.port
+
+    def _is_failing(self) -> bool:
+        """Return whether it had a fault of its own, beyond losing its link once as an unplugged or drained port does.
+
+        The physical state cannot tell those from a dead cable: a RoCE port with no link is `disabled` for any cause.
+        """
+        return any(
+            max(one.amount, len(one.spans)) > 1 if one.fault in (Fault.LINK_DOWN, Fault.LINK_FLAPPED) else True
+            for one in self.findings
+            if one.fault.is_own
+        )
 
     def symptom(self) -> str:
         """Return the first symptom of each of its first faults."""
@@ -87,7 +103,7 @@ class FaultyPort:
 
 
 def build(dataset: Dataset, request: ReportRequest) -> Report | None:
-    coverage = find_coverage(dataset, source="rdma", scope="host", witness=_WITNESS, fallback=gauges.STATE)
+    coverage = find_coverage(dataset, source="rdma", scope="host", witness=hosts.WITNESS, fallback=gauges.STATE)
     if not coverage:
         return None
     start, end = request.period.start, request.period.end
@@ -101,34 +117,41 @@ def build(dataset: Dataset, request: ReportRequest) -> Report | None:
     if not (ports := ports | {one.port for one in faulty}):
         return None
     listed = {one.port: one for one in faulty[: request.limit or _DEFAULT_LIMIT]}
+    tenancies, unrecorded = jobs.find(dataset, listed, period)
     hit = [
         (tenancy, seconds)
-        for tenancy in jobs.find(dataset, listed, period)
+        for tenancy in tenancies
         if (seconds := spans.seconds(spans.overlap(tenancy.held, listed[tenancy.port].spans)))
     ]
     places = {port: place for place, port in enumerate(listed)}
     hit.sort(key=lambda pair: (places[pair[0].port], -pair[1]))
 
     storms = {one.port: when for one in faulty if (when := one.spans_of(Fault.PAUSE_STORM))}
+    doubts, addresses = hosts.find(dataset, coverage, request.period, period), gauges.addresses(dataset, period)
     ranking = []
     for port, one in listed.items():
-        names = [tenancy.job for tenancy, _ in hit if tenancy.port == port]
-        doubts = flags.get(port, set()) | flags.get(port._replace(port=""), set())
-        doubts |= coverage[port.host].flags(start, end) if port.host in coverage else set()
+        names = None if port in unrecorded else _first_few([job.job for job, _ in hit if job.port == port])
+        flagged = flags.get(port, set()) | flags.get(port._replace(port=""), set())
+        flagged |= doubts[port.host].flags if port.host in doubts else set()
         cause = one.fault.name.lower(), one.seconds, one.symptom(), one.likely_cause(storms)
-        ranking.append([*port, *cause, _first_few(names), sorted(doubts)])
+        ranking.append([*port, *cause, names, sorted(flagged), *addresses.get(port, (None, None))])
     job_rows = [
         [*job.port, job.job, spans.seconds(job.held), seconds, job.alone_seconds, job.sent_bytes, sorted(job.flags)]
         for job, seconds in hit
     ]
     title = f"{len(faulty):,} of {len(ports):,} {'port' if len(ports) == 1 else 'ports'} had symptoms"
     title += f"; the worst {len(listed):,}" * (len(listed) < len(faulty))
+    if silent := [name for name, host in doubts.items() if host.silent]:
+        title += f"; {_first_few(silent)} went silent"
+    jobs_title = "The jobs that were hit"
+    if unknown := sorted({port.host for port in unrecorded}):
+        jobs_title += f" are not known for {_first_few(unknown)}; recording them takes jobs = true"
     tables = [
         ReportTable("ports", title, _RANKING_COLUMNS, ranking),
         ReportTable("symptoms", "All their symptoms", _SYMPTOM_COLUMNS, _symptom_rows(listed.values())),
-        ReportTable("jobs", "The jobs that were hit", _JOB_COLUMNS, job_rows),
+        ReportTable("jobs", jobs_title, _JOB_COLUMNS, job_rows),
     ]
-    warnings = list(dict.fromkeys(text for host in coverage.values() for text in host.warnings(request.period)))
+    warnings = list(dict.fromkeys(text for host in doubts.values() for text in host.warnings))
     if len(warnings) > _MAX_WARNINGS + 1:
         warnings[_MAX_WARNINGS:] = [f"There are {len(warnings) - _MAX_WARNINGS:,} more such warnings."]
     return Report(
@@ -173,8 +196,8 @@ def _port_name(port: Port) -> str:
 
 
 def _first_few(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_JOBS_NAMED
-    return ", ".join(names[:_MAX_JOBS_NAMED]) + f" and {more:,} more" * (more > 0)
+    more = len(names) - _MAX_NAMED
+    return ", ".join(names[:_MAX_NAMED]) + f" and {more:,} more" * (more > 0)
 
 
 def _chart(listed: Mapping[Port, FaultyPort]) -> ReportChart:
@@ -193,7 +216,7 @@ def _chart(listed: Mapping[Port, FaultyPort]) -> ReportChart:
 
 REPORT = ReportPlugin(
     help="the RDMA ports that had a fault, worst first, with their symptoms, likely cause and jobs",
-    reads=(*gauges.READS, *counters.LIMITS, *jobs.READS, _WITNESS, *COVERAGE_READS),
+    reads=(*gauges.READS, *counters.LIMITS, *jobs.READS, hosts.WITNESS, *COVERAGE_READS),
     build=build,
     by_help=None,
     ranks=True,

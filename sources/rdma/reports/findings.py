@@ -19,7 +19,7 @@ class Fault(Enum):
 
     DEVICE_DOWN = "The adapter hung or left the bus; see the kernel log"
     BAD_CABLE = "A bad cable or module; clean or replace it"
-    LINK_DOWN = "The cable, the switch port or the subnet manager"
+    LINK_DOWN = "Unplugged or switched off; else the cable, switch or subnet manager"
     LINK_DEGRADED = "The link trained low; reseat the cable"
     PCIE_DEGRADED = "The slot or riser; reseat the adapter"
     PCIE_ERRORS = "A poor PCIe signal; reseat the adapter"
@@ -41,3 +41,4 @@ class Finding(Struct, frozen=True):
     fault: Fault
     symptom: str  # what was seen, with its numbers
     spans: list[Span]  # when; merged, and never empty
+    amount: int = 0  # by how much a counter grew

@@ -40,13 +40,15 @@ class Tenancy(Struct):
     flags: set[str] = set()
 
 
-def find(dataset: Dataset, ports: Collection[Port], period: Span) -> list[Tenancy]:
-    """Return the jobs that held these ports in the period."""
+def find(dataset: Dataset, ports: Collection[Port], period: Span) -> tuple[list[Tenancy], set[Port]]:
+    """Return the jobs that held these ports in the period, and those of the ports whose jobs were not recorded."""
     runs = read_runs(dataset, (JOB, _JOBS, _OTHERS), ports, period)
     tenancies: list[Tenancy] = []
-    alone = []
+    alone, unrecorded = [], set()
     for port in ports:
         device = port._replace(port="")
+        if not any(run.start <= period[1] and run.stop >= period[0] for run in runs[device, _JOBS] + runs[device, JOB]):
+            unrecorded.add(port)
         one_holder = spans.overlap(_seen(runs[device, _JOBS], 1), _seen(runs[device, _OTHERS], 0))
         by_job: defaultdict[str, list[Run]] = defaultdict(list)
         for run in runs[device, JOB]:
@@ -61,7 +63,7 @@ def find(dataset: Dataset, ports: Collection[Port], period: Span) -> list[Tenanc
         for number, sent, seconds, flags in dataset.execute(_SENT_ALONE, **columns):
             tenancy = tenancies[number]
             tenancy.sent_bytes, tenancy.alone_seconds, tenancy.flags = sent, seconds, set(flags or ()) - {WRAP}
-    return tenancies
+    return tenancies, unrecorded
 
 
 def _seen(runs: Sequence[Run], value: int) -> list[Span]:

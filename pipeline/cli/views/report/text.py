@@ -22,7 +22,7 @@ def render(report: Report, period: Period, width: int = sys.maxsize) -> Iterator
     """Yield the report's lines. `width` is that of the terminal, if they go to one."""
     yield f"{report.title}, {cells.period_text(report, period)}"
     for table in report.tables:
-        yield from ("", table.title, "")
+        yield from ("", *textwrap.wrap(printable(table.title), width, break_on_hyphens=False), "")
         yield from _table(table, period, width)
     remarks = [*report.warnings, *(f"{flag}: {meaning}" for flag, meaning in cells.flag_meanings(report).items())]
     if remarks:

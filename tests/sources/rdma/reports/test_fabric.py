@@ -1,5 +1,7 @@
 """The report on made-up records, a poll a minute. tests/deploy/test_fabric.py runs it on a simulated fleet."""
 
+import pytest
+
 from pipeline import Period, ReportRequest
 from sources.rdma.reports.counters import LIMITS
 from sources.rdma.reports.fabric import REPORT
@@ -62,12 +64,12 @@ def test_each_fault_is_ranked_and_what_is_healthy_is_left_out():
         for prefix, lanes in zip(("", "max_", "slot_max_"), widths, strict=True):
             records += gauge(f"pcie.{prefix}width_lanes", device, [lanes] * 3)
     assert ranking(records) == [
-        ("cut", "link_down", 7, "link not active"),
         ("storm", "pause_storm", 6, "300 s of pauses sent; 1 link drop"),
-        ("slow", "link_degraded", 5, "link at 100 of 400 Gb/s; link not active"),
+        ("slow", "link_degraded", 5, "link at 100 of 400 Gb/s; link not active, then back"),
         ("ice", "pause_storm", 3, "3,000,000 pause frames sent"),
         ("slot", "pcie_degraded", 2, "PCIe at x4 of x8"),
         ("gone", "device_down", 1, "device gone or hung"),
+        ("cut", "link_down", 7, "link not active"),
         ("victim", "paused", 9, "450 s of pauses received"),
         ("stuck", "saturated", 4, "count of symbol errors stuck at its maximum"),
     ]
@@ -139,3 +141,94 @@ def test_the_chart_tells_a_storm_from_its_victim():
         (chart,) = REPORT.build(dataset, ReportRequest(period=Period())).charts
     assert chart.categories == ["h storm/1", "h victim/1"]
     assert chart.series == {"At fault": [2, None], "Not shown to be at fault": [None, 3]}
+
+
+def polled(host, minutes):
+    """A healthy port of a host that is polled for so long."""
+    records = link("d", [400] * (minutes + 1)) + counter("port.transmit_packets", "d", [5] * minutes)
+    return [record | {"labels": record["labels"] | {"host": host}} for record in records]
+
+
+def built(records, period):
+    with dataset_of(records, REPORT.reads) as dataset:
+        return REPORT.build(dataset, ReportRequest(period=period))
+
+
+@pytest.mark.parametrize(("start", "flags"), [(None, [["partial"]]), (minute(15), [])])
+def test_a_host_that_went_silent_is_named_though_the_period_has_no_end(start, flags):
+    records = polled("h", 10) + counter("port.symbol_errors", "d", [9] * 10) + polled("a", 20) + polled("b", 18)
+    report = report_of(REPORT, records, Period(start))
+    assert [row["flags"] for row in report["rows"]] == flags
+    assert report["warnings"] == ["The records of h stop at 2026-03-02 00:10, before the end of the period."]
+    assert built(records, Period(start)).tables[0].title.endswith("ports had symptoms; h went silent")
+
+
+def test_a_host_is_not_silent_while_it_is_idle_under_a_heartbeat_or_long_after_it_left():
+    up = {"name": "clustertap.target.up", "labels": {"host": "h", "source": "rdma"}, "kind": "gauge", "value": 1}
+    records = polled("h", 15) + polled("a", 20)
+    assert report_of(REPORT, [*records, up | {"time": minute(20)}])["warnings"] == []
+    assert len(report_of(REPORT, [*records, up | {"time": minute(20), "value": 0}])["warnings"]) == 1
+    retired = gauge("port.state", "d", [4], host="old")[0] | {"time": minute(-1500)}
+    assert report_of(REPORT, [*polled("a", 20), retired], Period(minute(0)))["warnings"] == []
+
+
+def test_a_host_that_starts_late_is_named_though_the_period_has_no_start():
+    late = [record for record in polled("h", 20) if record.get("since", record["time"]) >= minute(11)]
+    assert report_of(REPORT, late + polled("a", 20))["warnings"] == [
+        "The records of h start at 2026-03-02 00:11, after the start of the period."
+    ]
+
+
+def test_what_was_counted_in_an_outage_is_shared_out_and_flagged():
+    records = polled("h", 30) + counter("port.symbol_errors", "d", [0] * 30)
+    records = [record for record in records if not minute(10) < record["time"] < minute(20)]
+    for record in records:
+        if record["time"] == minute(20) and "delta" in record:
+            record |= {"since": minute(10), "delta": 1001, "rate": 1001 / 600}
+    records += polled("a", 30)
+
+    def seen(start, end):
+        report = report_of(REPORT, records, Period(minute(start), minute(end)))
+        return [(row["symptom"], row["flags"]) for row in report["rows"]], report["warnings"]
+
+    warning = (
+        "h was not polled between 2026-03-02 00:10 and 2026-03-02 00:20, "
+        "so what it counted then was shared out by time."
+    )
+    assert seen(5, 12) == ([("200 symbol errors", ["estimated"])], [warning])
+    assert seen(12, 17) == ([("500 symbol errors", ["estimated"])], [warning])
+    assert seen(17, 25) == ([("301 symbol errors", ["estimated"])], [warning])
+    assert seen(5.5, 25.5) == ([("1,001 symbol errors", [])], [])
+
+
+def test_a_port_that_only_lost_its_link_once_ranks_below_those_that_fail():
+    records = link("drained", [400] + [0] * 9) + counter("port.link_downed", "drained", [1])
+    records += gauge("port.physical_state", "drained", [5, 2] + [3] * 8)
+    records += link("cable", [400] * 6 + [0, 200, 200, 200]) + counter("port.symbol_errors", "cable", [0] * 2 + [9] * 7)
+    records += gauge("port.physical_state", "cable", [5] * 6 + [2, 5, 5, 5])
+    records += link("loose", [400, 0, 400, 0] + [400] * 6) + gauge("port.physical_state", "loose", [5, 2, 5, 2, 5])
+    records += link("flaps", [400] * 10) + counter("port.link_downed", "flaps", [2])
+    assert ranking(records) == [
+        ("cable", "bad_cable", 7, "63 symbol errors; link at 200 of 400 Gb/s"),
+        ("loose", "link_down", 2, "link not active (polling), then back"),
+        ("flaps", "link_flapped", 1, "2 link drops"),
+        ("drained", "link_down", 9, "link not active (disabled); 1 link drop"),
+    ]
+
+
+def test_a_row_has_the_lid_and_guid_that_its_port_had_last():
+    records = link("d", [400] * 6) + counter("port.symbol_errors", "d", [9] * 5)
+    for lid, values in {"7": [1, 1], "23": [None, None, 1, 1], "40": [None] * 5 + [1]}.items():
+        records += gauge("port.link_info", "d", values, lid=lid, port_guid="a088:c203:0000:0003")
+    (row,) = report_of(REPORT, records, Period(end=minute(4)))["rows"]
+    assert (row["lid"], row["port_guid"]) == ("23", "a088:c203:0000:0003")
+
+
+def test_jobs_that_were_not_recorded_differ_from_no_jobs():
+    records = link("d", [400] * 3) + counter("port.symbol_errors", "d", [9] * 2)
+    idle = records + gauge("device.jobs", "d", [0] * 3)
+    assert [report_of(REPORT, given)["rows"][0]["jobs"] for given in (records, idle)] == [None, ""]
+    assert [built(given, Period()).tables[2].title for given in (records, idle)] == [
+        "The jobs that were hit are not known for h; recording them takes jobs = true",
+        "The jobs that were hit",
+    ]
