@@ -1,7 +1,7 @@
 """What a source declares for `clustertap top`: a table with a row for each of its entities, as data."""
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -36,3 +36,5 @@ class View(Struct, frozen=True, kw_only=True):
     rows: str
     keys: tuple[str, ...]
     columns: tuple[ViewColumn, ...]
+    empty: str = ""  # shown in place of the table if the targets answer, and there is no row
+    events: Mapping[str, Callable[[Mapping[str, Any]], str]] = {}  # by name; each puts an event's attributes in short

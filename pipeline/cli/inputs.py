@@ -2,6 +2,7 @@
 
 import codecs
 import os.path
+import re
 from argparse import Namespace
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from datetime import datetime
@@ -125,4 +126,6 @@ def read_lines(name: str, take: Callable[[bytes], bool]) -> Iterator[int]:
                             complain(f"{name}: line {number} is not a record in JSON")
                 yield sum(map(len, lines))
     except OSError as error:
-        raise FatalError(f"cannot read {name}: {describe_error(error)}") from None
+        is_address = isinstance(error, FileNotFoundError) and re.fullmatch(r"[^/]+:\d+", name)
+        hint = f"; to read from a broker, give {broker_flags()}" if is_address else ""
+        raise FatalError(f"cannot read {name}: {describe_error(error)}{hint}") from None

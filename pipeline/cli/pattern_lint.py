@@ -54,8 +54,13 @@ def _warnings(pattern: Pattern, entries: Sequence[Entry], owner: str, configured
 
 
 def _hint(pattern: Pattern, entries: Sequence[Entry]) -> str:
-    """Suggest a fix for a pattern that may have been written for raw names or Prometheus names."""
+    """Suggest a fix for a pattern that may be misspelt, or written for raw names or Prometheus names."""
     meant = [entry.name for entry in entries if any(map(pattern.matches_name, entry.other_names()))]
+    if not meant:
+        import difflib  # a config with no mistake never needs it
+
+        names = [entry.name for entry in entries if "*" not in pattern]
+        meant = difflib.get_close_matches(pattern.partition("{")[0], names, n=1, cutoff=0.85)
     if not meant:
         return "see clustertap metrics"
     if len(meant) == 1:

@@ -20,7 +20,9 @@ class RdmaConfig(SourceConfig, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.sysfs.parts[-2:] == ("class", "infiniband"):
-            raise ConfigError("sysfs", f"this is the root of sysfs, so write {self.sysfs.parents[1]}")
+            raise ConfigError(
+                "sysfs", f"give the root of sysfs, and not a directory in it; write {self.sysfs.parents[1]}"
+            )
         for pattern in filter(_NOT_IN_A_NAME.search, self.exclude_devices):
             hint = 'write a list of names or shell patterns, such as ["mlx5_0", "mlx4_*"]'
             raise ConfigError("exclude_devices", f"{pattern!r} is not the name of one device; {hint}")

@@ -1,17 +1,20 @@
-"""Describes every port for `check --probe`, and judges whether it is down or degraded. It does no I/O."""
+"""Describes every port for `check --probe`, and judges whether it is down, degraded or has errors. It does no I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from pipeline import ProbeWarning
-from sources.rdma.catalog import PHYSICAL_STATE, STATE
+from pipeline import ProbeWarning, is_saturated
+from sources.rdma.catalog import PHYSICAL_STATE, ROWS, STATE
 from sources.rdma.catalog.status import PHYSICAL_STATES, STATES
 from sources.rdma.collectors.base import Collected
 from sources.rdma.collectors.manager import PartName
 from sources.rdma.collectors.pcie import PcieCollector
 from sources.rdma.sysfs.device import DeviceReading, PortReading
+from sources.rdma.view import CABLE_ERRORS
 
+WATCH_SECONDS = 1.0  # between the two reads that show whether errors grow
 _ACTIVE = (4, 5)
+_STRAY_ERRORS = 1  # a healthy link has one now and then, and that must not drain its node
 
 
 def first_names(names: Iterable[str]) -> str:
@@ -21,9 +24,15 @@ def first_names(names: Iterable[str]) -> str:
 
 
 def report(
-    readings: Mapping[str, DeviceReading], results: Mapping[PartName, Collected], problems: Mapping[str, str]
+    readings: Mapping[str, DeviceReading],
+    later: Mapping[str, DeviceReading],
+    results: Mapping[PartName, Collected],
+    problems: Mapping[str, str],
 ) -> str:
-    """Return a summary, and a line for each port. With any fault, raise that and the faults as a `ProbeWarning`."""
+    """Return a summary, and a line for each port. With any fault, raise that and the faults as a `ProbeWarning`.
+
+    `later` is a second read of the devices.
+    """
     ports = {
         (device, number): port
         for device, reading in sorted(readings.items())
@@ -37,6 +46,8 @@ def report(
         lines.append(f"{device}/{number}: {', '.join(filter(None, cells))}")
         if fault := _link_fault(port, ports.values()):
             faults.append(f"{device}/{number}: {fault}")
+        again = later.get(device, DeviceReading()).ports.get(number, port)
+        faults += [f"{device}/{number}: {fault}" for fault in _cable_faults(port, again)]
     faults += [f"{name.device}: {fault}" for name, result in results.items() if (fault := _pcie_fault(result.values))]
     faults += [f"{subject}: {text}" for subject, text in problems.items()]
 
@@ -73,6 +84,21 @@ def _link_fault(port: PortReading, others: Iterable[PortReading]) -> str:
     if port.link.lanes == 1 and port.plan.labels["link_layer"] == "infiniband":
         return "the link runs on a single lane; check its cable"
     return ""
+
+
+def _cable_faults(port: PortReading, later: PortReading) -> Iterator[str]:
+    """Say which counters of errors on the wire grew between two reads, and which are stuck and so cannot."""
+    grown = {}
+    for key, value in port.values.items():
+        if key in ROWS and (metric := ROWS[key].metric).name in CABLE_ERRORS:
+            name = metric.name.rpartition(".")[2]
+            if is_saturated(metric.falls, value):
+                yield f"{name} is stuck at its maximum of {value:,}, which hides new errors; clear the counter"
+            elif (growth := later.values.get(key, value) - value) > 0:
+                grown[name] = growth
+    if sum(grown.values()) > _STRAY_ERRORS:
+        counts = ", ".join(f"{name} +{growth:,}" for name, growth in sorted(grown.items()))
+        yield f"errors grew during the check ({counts}); clean or replace its cable"
 
 
 def _kind(port: PortReading) -> object:

@@ -10,14 +10,14 @@ from msgspec import json
 from msgspec.structs import replace
 
 from pipeline import Context, Event, Log, Metric, Moment, Part, Reading, SourceError, Target, valid_text
-from sources.rdma import jobs, ports, presence
+from sources.rdma import jobs, ports, presence, probe
 from sources.rdma.catalog import resources, row_of
 from sources.rdma.catalog.status import INFO, LINK_INFO, RETRAINED_LOWER, STATE_CHANGED, UP
 from sources.rdma.collectors import parts as collector_parts
 from sources.rdma.collectors.base import Collected
 from sources.rdma.collectors.manager import CollectorManager, PartName
 from sources.rdma.config import RdmaConfig
-from sources.rdma.probe import first_names, report
+from sources.rdma.probe import first_names
 from sources.rdma.reader_pool import read_all
 from sources.rdma.state import DeviceHistory, HostHistory, JobHistory
 from sources.rdma.sysfs.device import DeviceReader, DeviceReading
@@ -78,7 +78,7 @@ class RdmaTarget(Target[HostHistory]):
         forgotten = before.devices.keys() - devices.keys()
         ended += [f"{name}/{port}" for name in forgotten for port in before.devices[name].ports]
 
-        self._log_once(_notices(readings, results))
+        self._log_once(_notices(readings, results) if listed else {"devices": self._no_device()})
         return Reading(
             parts=parts + collected,
             events=events if memory else (),
@@ -104,15 +104,21 @@ class RdmaTarget(Target[HostHistory]):
     async def probe(self) -> str:
         readings, results = await self._read()
         if not self._devices:
-            excluded = " that is not excluded" if self._config.exclude_devices else ""
-            return f"no device{excluded} in {self._config.sysfs / CLASS}; any that appears will be read"
+            return self._no_device()
         if all(readings.get(name, DeviceReading()).lacks_counters for name in self._devices):
             raise SourceError(_NO_COUNTERS.format(devices=first_names(self._devices)), code="no_counters")
-        return report(readings, results, _notices(readings, results) | self._problems(readings, results))
+        seconds = min((anyio.current_effective_deadline() - anyio.current_time()) / 3, self._context.timeout)
+        await anyio.sleep(min(probe.WATCH_SECONDS, seconds))
+        later = await read_all({name: self._devices[name] for name in readings}, seconds)
+        return probe.report(readings, later, results, _notices(readings, results) | self._problems(readings, results))
 
     async def aclose(self) -> None:
         self._devices = {}
         self._collectors.close()
+
+    def _no_device(self) -> str:
+        excluded = " that is not excluded" if self._config.exclude_devices else ""
+        return f"no device{excluded} in {self._config.sysfs / CLASS}; any that appears will be read"
 
     async def _read(self) -> tuple[dict[str, DeviceReading], dict[PartName, Collected]]:
         self._devices = {name: self._device(name, path, inode) for name, path, inode in list_devices(self._config)}

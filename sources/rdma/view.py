@@ -1,7 +1,10 @@
 """The view `ports` of `clustertap top`."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from pipeline import View, ViewColumn
-from sources.rdma.catalog.status import STATES
+from sources.rdma.catalog.status import RETRAINED_LOWER, STATE_CHANGED, STATES
 
 _GIGABITS = 8e-9  # in a byte
 
@@ -21,7 +24,21 @@ def _pause(title: str, measure: str) -> ViewColumn:
     return ViewColumn(title, _names("ethernet", measure), "rate", template="{:.0%}", fault_above=0.5, optional=True)
 
 
-_CABLE_ERRORS = (
+def _retraining(event: Mapping[str, Any]) -> str:
+    before, now = (event[f"{prefix}speed_bytes_per_second"] * _GIGABITS for prefix in ("previous_", ""))
+    lanes = event.get("previous_width_lanes"), event.get("width_lanes")
+    return f"{before:g}G → {now:g}G" + f", {lanes[0]}X → {lanes[1]}X" * (all(lanes) and lanes[0] != lanes[1])
+
+
+def _state_change(event: Mapping[str, Any]) -> str:
+    """Give the logical state before and after, or the physical state if only that changed."""
+    before, now, physical = event.get("previous_state"), event.get("state"), event.get("physical_state")
+    if before == now:
+        return f"{event.get('previous_physical_state')} → {physical}"
+    return f"{before} → {now}" + f" ({physical})" * (physical not in (None, "link_up"))
+
+
+CABLE_ERRORS = (
     *_names("port", "symbol_errors", "receive_errors", "link_error_recoveries", "link_integrity_errors"),
     *_names("ethernet", "crc_errors", "fec_uncorrected_symbol_errors", "fec_uncorrectable_blocks"),
 )
@@ -36,7 +53,7 @@ PORTS = View(
     rows="rdma.port.state",
     keys=("host", "device", "port"),
     columns=(
-        ViewColumn("CABLE-ERR", _CABLE_ERRORS, "growth", fault_above=0),
+        ViewColumn("CABLE-ERR", CABLE_ERRORS, "growth", fault_above=0),
         ViewColumn("STATE", ("rdma.port.state",), names=STATES, fault_below=4),
         ViewColumn(
             "LINK",
@@ -57,4 +74,6 @@ PORTS = View(
         ViewColumn("CNP/s", ("rdma.port.rp_cnp_handled",), "rate", optional=True),
         ViewColumn("JOBS", ("rdma.job.info",), "labels", labels=("hpc_job", "pod")),
     ),
+    empty="No RDMA port was found. `clustertap check --probe` with the same flags says where it looked.",
+    events={RETRAINED_LOWER.name: _retraining, STATE_CHANGED.name: _state_change},
 )

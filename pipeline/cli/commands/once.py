@@ -1,6 +1,7 @@
 """`once`: the service, on a schedule of two polls so that there are rates. It prints the last record of each series."""
 
 import math
+import shutil
 import sys
 from argparse import Namespace
 from functools import partial
@@ -12,8 +13,10 @@ from pipeline.cli.discovery import find_targets
 from pipeline.cli.flags import load_config, only_looking, patterns
 from pipeline.cli.loop import run_interruptible
 from pipeline.cli.pattern_lint import warn_of_idle
+from pipeline.cli.views import grouped
 from pipeline.config import plugins
 from pipeline.config.loader import Config, SinkEntry, SourceEntry
+from pipeline.io.stdout import StdoutWriter
 from pipeline.records import Batch, Event, Point, Series
 from pipeline.runtime.poller import Poller
 from pipeline.runtime.schedule import Plan, Schedule
@@ -91,11 +94,22 @@ async def _once(config: Config) -> int:
     async with running(Config(top, sources, (collector,)), schedule) as service:
         await schedule.finished.wait()
         all_up = all(target.up for target in service.status().targets)
+    await _print(latest.batch(), printer)
+    return 0 if all_up and all(discovered) else 1
+
+
+async def _print(batch: Batch, printer: SinkEntry) -> None:
+    if not batch.points and not batch.events:
+        Log().warning("no_records", "nothing that was read passes --include and --exclude")
+    output, width = StdoutWriter(), shutil.get_terminal_size().columns
+    if output.is_terminal and not grouped.fits(batch, width):
+        output.add_text("".join(f"{line}\n" for line in grouped.lines(batch, width)))
+        await output.flush()
+        return
     sink = printer.build()
     async with sink.running():
-        for piece in latest.batch().split(MAX_BATCH_RECORDS):
+        for piece in batch.split(MAX_BATCH_RECORDS):
             await sink.write(piece)
-    return 0 if all_up and all(discovered) else 1
 
 
 async def _with_fixed_targets(entry: SourceEntry) -> tuple[SourceEntry, bool]:

@@ -23,6 +23,8 @@ def warnings(source=(), sink=()):
     [
         ("port_xmit_data", CURE),
         ("rdma_port_transmit_bytes_total", CURE),
+        ("rdma.port.transmit_byte", CURE),
+        ('rdma.port.symbol_error{port="1"}', 'did you mean "rdma.port.symbol_errors"?'),
         ("rdma_port_*", 'did you mean "rdma.port.*"?'),
         ("rdma_*_bytes_total", '_bytes"'),
         ("yarn.*", "see clustertap metrics"),

@@ -42,6 +42,8 @@ def shell(line, cwd):
         ("once --sysfs . --include 'a{b'", 2, "--include: 'a{b' is not a pattern"),
         ("tail", 2, "give either --kafka HOST:PORT or -c FILE"),
         ("audit absent.jsonl", 1, "cannot read absent.jsonl: No such file"),
+        ("report fabric 127.0.0.1:1", 1, "directory; to read from a broker, give --kafka HOST:PORT"),
+        ("once --sysfs a/class/infiniband", 78, "--sysfs: give the root of sysfs, and not a directory in it; write "),
         ("audit <&-", 1, "found no records"),
         ("metrics nonesuch", 1, "no metric or event has nonesuch"),
         ("simulate --directory . --listen 65530", 2, "choose a lower one"),

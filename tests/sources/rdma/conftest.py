@@ -22,3 +22,8 @@ def kernel(tmp_path):
 def tap_with(tmp_path):
     """Makes the source with further keys."""
     return lambda **keys: Tap("rdma", {"sysfs": str(tmp_path), "ethtool_interval": "0s", **keys})
+
+
+@pytest.fixture(autouse=True)
+def _short_probe(monkeypatch):
+    monkeypatch.setattr("sources.rdma.probe.WATCH_SECONDS", 0)

@@ -3,6 +3,7 @@
 import pytest
 
 from pipeline import ProbeWarning, Site
+from sources.rdma import target
 from sources.rdma.simulator import RdmaSimulator
 from tests.sources.rdma.trees import add_device, port, probe
 from tests.support.tap import Tap
@@ -39,6 +40,7 @@ async def test_it_lists_every_port_and_warns_of_exactly_the_faulty_ones(tmp_path
     ("files", "words"),
     [
         ({"state": "1: DOWN", "phys_state": "2: Polling"}, "mlx5_0/1: the link is not active"),
+        ({"counters": {"symbol_error": 65535}}, "mlx5_0/1: symbol_errors is stuck at its maximum of 65,535"),
         ({"state": "2: INIT"}, "mlx5_0/1: the link is up, but no subnet manager"),
         (
             {"counters": {"symbol_error": "N/A (no PMA)"}},
@@ -57,3 +59,22 @@ async def test_an_adapter_in_an_older_slot_is_not_degraded(tmp_path, tap):
     speeds = {"current_link_speed": "16.0 GT/s", "max_link_speed": "32.0 GT/s", "../max_link_speed": "16.0 GT/s"}
     device.write_function(speeds | {"current_link_width": 16, "max_link_width": 16})
     assert (await probe(tap)).endswith("PCIe 16 GT/s x16")
+
+
+async def test_errors_that_grow_are_a_fault_but_old_and_stray_ones_are_not(tmp_path, tap, monkeypatch):
+    counters = {"symbol_error": 41234, "link_error_recovery": 87, "port_xmit_wait": 2**32 - 1}
+    device, read_all, growth = add_device(tmp_path, port(counters=counters)), target.read_all, {"symbol_error": 1}
+
+    async def read_and_grow(*arguments):
+        readings = await read_all(*arguments)
+        counters.update({name: counters[name] + step for name, step in growth.items()})
+        device.write(port(counters=counters))
+        return readings
+
+    monkeypatch.setattr(target, "read_all", read_and_grow)
+    assert (await probe(tap)).endswith("active, 100 Gb/s (4X EDR)")
+    growth.update(symbol_error=17, link_error_recovery=1)
+    assert await warnings(tap) == [
+        "mlx5_0/1: errors grew during the check (link_error_recoveries +1, symbol_errors +17); "
+        "clean or replace its cable"
+    ]

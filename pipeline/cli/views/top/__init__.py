@@ -89,7 +89,7 @@ class Top(Sink):
         heading = screen.heading(self._health(), len(self._board), width) + screen.warning_lines(self._warnings, width)
         latest = self._events[self._names[self._selection.view % len(self._names)]]
         shown = list(latest)[max(0, len(latest) - height // 8) :]
-        events = screen.event_lines(shown, width)
+        events = screen.event_lines(shown, [table.view for table in self._tables], width)
         room = max(0, height - len(heading) - len(events) - 1 - self._has_keyboard)
         body, summary, keys = await self._body(width, room)
         text = io.StringIO()
@@ -113,8 +113,16 @@ class Top(Sink):
             rows = [(row, self._board.distinguishing_labels(row)) for row in busiest]
             return [screen.table(rows, width)], "busiest series", keys
         table = self._tables[selection.view % count]
-        lines, summary = entity_screen.table(table.view, table.rows(), selection, width, room)
+        entities = table.rows()
+        if not entities and table.view.empty and self._has_answered(table.view):
+            return screen.warning_lines([table.view.empty], width), f"no {table.view.name}", keys
+        lines, summary = entity_screen.table(table.view, entities, selection, width, room)
         return lines, summary, ["←→ sort", "r reverse", "↑↓", *keys]
+
+    def _has_answered(self, view: View) -> bool:
+        """Return whether the view's targets are up, and any rows of theirs would have arrived by now."""
+        targets = [target for target in self._health() if target.source == view.rows.partition(".")[0]]
+        return bool(targets) and all(target.up and (target.polls > 1 or not target.samples) for target in targets)
 
     async def _repaint(self, output: StdoutWriter) -> None:
         output.add_text(_ENTER_SCREEN)

@@ -14,6 +14,7 @@ from pipeline.formats import text_lines
 from pipeline.records import NEW, Event, Labels
 from pipeline.status import TargetStatus
 from pipeline.util.text import printable
+from pipeline.view import View
 
 _BARS = "▁▂▃▄▅▆▇█"
 _COLOURS = ("cyan", "green", "magenta", "blue", "bright_cyan", "bright_green", "bright_magenta")
@@ -141,13 +142,17 @@ def sparkline(values: Sequence[float]) -> str:
     return "".join(_BARS[round((value - low) / (high - low or 1) * (len(_BARS) - 1))] for value in values)
 
 
-def event_lines(events: Sequence[Event], width: int) -> list[Text]:
+def event_lines(events: Sequence[Event], views: Sequence[View], width: int) -> list[Text]:
     """Return a horizontal rule, and a line for each event."""
     lines = [line(("─" * width, "dim"))] if events else []
+    summaries = {name: summary for view in views for name, summary in view.events.items()}
     for event in events:
         named = event.entity.split("/")
         when = text_lines.clock_time(event.time)
-        details = text_lines.pairs_text(pair for pair in event.attributes.items() if pair[1] not in named)
+        if summary := summaries.get(event.type.name):
+            details = printable(summary(event.attributes))
+        else:
+            details = text_lines.pairs_text(pair for pair in event.attributes.items() if pair[1] not in named)
         name, entity = printable(event.type.name), printable(event.entity)
         lines.append(line((when, "dim"), " ", (name, "yellow"), f" {entity} ", (details, "dim")))
     return lines

@@ -48,3 +48,11 @@ def test_the_self_metrics_of_a_target_have_the_labels_that_join_them_to_its_data
         ("mesos", True, True),
         ("scoot", True, True),
     }
+
+
+def test_once_says_why_it_prints_nothing(tmp_path):
+    (tmp_path / "class").mkdir()
+    result = run_clustertap("once", "--sysfs", tmp_path, "--include", "rdma.port.symbol_errors", "--interval", "50ms")
+    assert (result.returncode, result.stdout) == (0, "")
+    assert result.stderr.count(f"no device in {tmp_path}/class/infiniband") == 1
+    assert "nothing that was read passes --include and --exclude" in result.stderr

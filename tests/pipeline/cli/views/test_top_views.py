@@ -9,7 +9,9 @@ from pipeline import Batch, Event, EventType, clock
 from pipeline.cli.views.top import Top
 from pipeline.cli.views.top.keyboard import split_keys
 from pipeline.simulator import Site
+from pipeline.status import TargetStatus
 from sources import rdma
+from sources.rdma.catalog.status import RETRAINED_LOWER, STATE_CHANGED
 from sources.rdma.simulator import RdmaSimulator
 from tests.support.program import run_clustertap
 from tests.support.samples import AWKWARD_VALUES, batch, counter, gauge, stamp
@@ -139,3 +141,31 @@ async def test_any_text_fits_any_screen(width, height):
 def test_an_unknown_view_is_refused(tmp_path):
     result = run_clustertap("top", "--rdma", "--sysfs", tmp_path, "--view", "queues")
     assert (result.returncode, "no view 'queues'; try ports or series" in result.stderr) == (2, True), result.stderr
+
+
+async def test_a_links_events_fit_80_columns():
+    speeds = {"speed_bytes_per_second": 25 * 10**9, "previous_speed_bytes_per_second": 50 * 10**9}
+    states = {"state": "down", "previous_state": "active", "physical_state": "polling"}
+    happened = [
+        (STATE_CHANGED, states | {"previous_physical_state": "link_up"}),
+        (STATE_CHANGED, {"physical_state": "disabled", "previous_physical_state": "polling"}),
+        (RETRAINED_LOWER, speeds | {"width_lanes": 2, "previous_width_lanes": 4}),
+        (RETRAINED_LOWER, speeds),
+    ]
+    view = await showing(Batch(events=[Event(kind, "gpu-b/mlx5_1/1", 0, {}, details) for kind, details in happened]))
+    assert [" ".join(row[3:]) for row in (await table(view, width=79, height=32))[2:]] == [
+        "active → down (polling)",
+        "polling → disabled",
+        "400G → 200G, 4X → 2X",
+        "400G → 200G",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "told"), [({"up": True, "polls": 1}, True), ({}, False), ({"up": True, "polls": 1, "samples": 9}, False)]
+)
+async def test_a_host_with_no_adapter_is_told_so_once_it_has_been_polled(fields, told):
+    view = Top(
+        lambda: [TargetStatus(name="rdma/sys", source="rdma", **fields)], views=rdma.PLUGIN.views, opening="ports"
+    )
+    assert (await view.frame(79, 24))[2].startswith("! No RDMA port was found.") == told
