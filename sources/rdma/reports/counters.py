@@ -59,7 +59,8 @@ LIMITS = {
 PORT_SQL = ", ".join(f"coalesce(labels_json ->> '{label}', '') AS {label}" for label in Port._fields)
 
 _NAMES = ", ".join(f"'{name}'" for name in LIMITS)
-_IN_PERIOD = f"name IN ({_NAMES}) AND time > $start AND coalesce(since, time - 1) < $end"
+_AFTER_START = f"name IN ({_NAMES}) AND time > $start"
+_IN_PERIOD = f"{_AFTER_START} AND since < $end"  # plain comparisons, by which the scan can skip files
 # A record that crosses an end of the period is shared out by time. Its running total is rounded down, so that the
 # shares add up, and a single error stays whole.
 _SHARE = """(
@@ -78,8 +79,9 @@ _PORTS_WITH = (
 )
 _FLAGGED = f"""
 SELECT {PORT_SQL}, name, flag, min(coalesce(since, time - 1)), max(time)
-FROM (SELECT *, unnest(flags) AS flag FROM samples WHERE {_IN_PERIOD} AND flags IS NOT NULL)
-WHERE flag != '{WRAP}' GROUP BY name, labels_json, flag, time // {_WINDOW}
+FROM (SELECT *, unnest(flags) AS flag FROM samples WHERE {_AFTER_START} AND flags IS NOT NULL)
+WHERE flag != '{WRAP}' AND coalesce(since, time - 1) < $end
+GROUP BY name, labels_json, flag, time // {_WINDOW}
 """
 
 
