@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 from urllib.parse import quote
 
 from msgspec import Struct
@@ -17,6 +17,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     Beyond what msgspec reads, a field can be a `Duration`, `Size`, `Address`, `Secret`, a `Path` (relative to the
     file), or another `Settings`. Lists are tuples, and a single value stands for a list of one.
     """
+
+    unknown_key_hint: ClassVar[str] = ""  # ends the error for a key that the table does not have
 
 
 def _quantity(value: object, units: Mapping[str, float], example: str, ambiguous: Mapping[str, str]) -> float:

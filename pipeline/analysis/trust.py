@@ -81,6 +81,12 @@ class Coverage(Struct):
     first: int
     last: int
     gaps: list[Gap] = []
+    scope: str = ""  # what `name` names, such as a cluster
+
+    @property
+    def subject(self) -> str:
+        """The words that begin a sentence about these records."""
+        return " ".join(filter(None, ("The records of", self.scope, self.name)))
 
     def flags(self, start: int | None, end: int | None) -> set[str]:
         """Return the flags for a figure that covers this time. None stands for the start or the end of the records."""
@@ -92,14 +98,14 @@ class Coverage(Struct):
     def warnings(self, period: Period) -> Iterator[str]:
         """Yield a sentence for each way in which the records fall short of the period."""
         if period.start is not None and period.start < self.first:
-            yield f"The records of {self.name} start at {period.show(self.first)}, after the start of the period."
+            yield f"{self.subject} start at {period.show(self.first)}, after the start of the period."
         if period.end is not None and period.end > self.last:
-            yield f"The records of {self.name} stop at {period.show(self.last)}, before the end of the period."
+            yield f"{self.subject} stop at {period.show(self.last)}, before the end of the period."
         gaps = self._touching(period.start, period.end)
         for gap in gaps[:_MAX_SPANS_LISTED]:
             yield f"{gap.what} between {period.show(gap.start)} and {period.show(gap.end)}."
         if len(gaps) > _MAX_SPANS_LISTED:
-            yield f"The records of {self.name} have {counted(len(gaps) - _MAX_SPANS_LISTED, 'more such gap')}."
+            yield f"{self.subject} have {counted(len(gaps) - _MAX_SPANS_LISTED, 'more such gap')}."
 
     def _touching(self, start: int | None, end: int | None) -> list[Gap]:
         return [gap for gap in self.gaps if Period(start, end).touches(gap.start, gap.end)]
@@ -113,9 +119,9 @@ def find_coverage(dataset: Dataset, *, source: str, scope: str, witness: str, fa
     A report that calls this must read both, and `COVERAGE_READS`.
     """
     extents = dataset.execute(_EXTENTS, scope=scope, witness=witness, fallback=fallback)
-    found = {name: Coverage(name, first, last) for name, first, last in sorted(extents)}
+    found = {name: Coverage(name, first, last, scope=scope) for name, first, last in sorted(extents)}
     for name, start, end in dataset.execute(_HOLES, scope=scope, witness=witness):
-        found[name].gaps.append(Gap(HOLE, start, end, f"The records of {name} have a hole"))
+        found[name].gaps.append(Gap(HOLE, start, end, f"{found[name].subject} have a hole"))
     if dataset.execute("FROM samples WHERE name = $name AND delta_integer > 0 LIMIT 1", name=DROPPED_RECORDS):
         for name, host, sink, start, end, count in dataset.execute(
             _DROPS, dropped=DROPPED_RECORDS, scope=scope, source=source

@@ -110,7 +110,8 @@ def to_settings(cls: type[SettingsT], table: object, directory: Path) -> Setting
             elif key in kinds:
                 values[key] = _to_value(kinds[key], value, directory)
             else:
-                raise ConfigError("", f"unknown key; {suggestion(key, key_names(cls))}")
+                hints = filter(None, (suggestion(key, key_names(cls)), cls.unknown_key_hint))
+                raise ConfigError("", f"unknown key; {'; '.join(hints)}")
         except ConfigError as error:
             raise error.under(key) from None
     for field in msgspec.structs.fields(cls):

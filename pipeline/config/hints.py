@@ -26,6 +26,7 @@ def toml_hint(message: str, text: str) -> str:
         (r"=\s*\[?\s*\".*\\", "a backslash in double quotes is an escape; use single quotes"),
         (r"=\s*(True|False|yes|no|on|off)\s*$", "write true or false"),
         (r"^\s*\[(sources|sinks)\.\w+\]", "to list several of one type, write [[...]] for each"),
+        (r"=\s*-?\d+,\d+\s*($|[#,}])", "write a number with a decimal point and no comma, as in 0.04"),
         (r"^[^\"'=]*=\s*\[?\s*[\w$/]", 'text, durations and sizes need quotes, as in interval = "10s"'),
     )
     return next((f"; {hint}" for pattern, hint in hints if re.search(pattern, line)), "")

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from pipeline import INCOMPLETE, Dataset, Report, ReportChart, ReportColumn, ReportPlugin, ReportRequest, ReportTable
 from sources.yarn.event_types import FINISHED, LOST
 from sources.yarn.reports import clusters, demo, tally
-from sources.yarn.reports.prices import CORES, MEMORY, PriceList
+from sources.yarn.reports.prices import CORES, MEMORY, PriceList, RowKey
 from sources.yarn.reports.tally import Pricing, Tally
 
 _DEFAULT_LIMIT = 20
@@ -147,7 +147,7 @@ def _ranking(costliest: Sequence[_Application], resources: Sequence[str], pricin
             *(app.attributes.final_status, app.end),
             (app.end - app.attributes.launch_time) / 1000 if app.attributes.launch_time else None,
             *(app.used.amounts[resource] for resource in resources),
-            *pricing.rounded([app.used.cost])[0],
+            *pricing.rounded(app.used.cost),
             sorted(app.used.flags),
         ]
         for app in costliest
@@ -157,7 +157,7 @@ def _ranking(costliest: Sequence[_Application], resources: Sequence[str], pricin
 
 
 def _summary(
-    by: Sequence[str], groups: dict[tuple[str, ...], _Group], total: _Group, resources: Sequence[str], pricing: Pricing
+    by: Sequence[str], groups: dict[RowKey, _Group], total: _Group, resources: Sequence[str], pricing: Pricing
 ) -> ReportTable:
     columns = [
         *map(tally.dimension_column, by),
@@ -169,23 +169,22 @@ def _summary(
         tally.FLAGS_COLUMN,
     ]
 
-    def rows(some: Sequence[_Group]) -> Iterator[list[Any]]:
-        costs = pricing.rounded([group.used.cost for group in some])
-        wasted = pricing.rounded([group.unsuccessful.cost for group in some])
-        for group, cost, waste in zip(some, costs, wasted, strict=True):
+    def rows(some: dict[RowKey, _Group]) -> Iterator[list[Any]]:
+        costs = pricing.apportioned({key: group.used.cost for key, group in some.items()})
+        wasted = pricing.apportioned({key: group.unsuccessful.cost for key, group in some.items()})
+        for key, group in sorted(some.items()):
             weight = pricing.weight(group.used)
             yield [
+                *key,
                 *(group.outcomes.total(), *(group.outcomes[status] for status in _UNSUCCESSFUL)),
                 *(group.used.amounts[resource] for resource in resources),
-                *(*cost, *waste),
+                *(*costs[key], *wasted[key]),
                 round(pricing.weight(group.unsuccessful) / weight, 6) if weight else None,
                 sorted(group.used.flags),
             ]
 
-    keys = sorted(groups)
-    body = [[*key, *row] for key, row in zip(keys, rows([groups[key] for key in keys]), strict=True)]
     title = f"All applications by {tally.in_words(by)}"
-    return ReportTable("groups", title, columns, body, [*(None for _ in by), *next(rows([total]))])
+    return ReportTable("groups", title, columns, list(rows(groups)), [*(None for _ in by), *next(rows({(): total}))])
 
 
 REPORT = ReportPlugin(

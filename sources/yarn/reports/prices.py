@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal, InvalidOperation
 from fnmatch import fnmatchcase
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, groupby
 from typing import Annotated, Self
 
 from msgspec import Meta
@@ -15,6 +15,8 @@ from pipeline import ConfigError, Settings
 
 # A resource is one of these two, or a custom one such as "yarn.io/gpu". The space keeps them from any custom name.
 MEMORY, CORES = " memory", " cores"
+
+RowKey = tuple[str, ...]  # a row's value for each name in `--by`
 
 
 def seconds_per_priced_unit(resource: str) -> int:
@@ -50,6 +52,8 @@ class QueuePattern(str):
 class Rates(Settings, frozen=True, kw_only=True):
     """A `[[prices]]` table."""
 
+    unknown_key_hint = 'for a GPU or other resource, write resource_hour = { "yarn.io/gpu" = 1.5 }'
+
     clusters: tuple[str, ...] = ()
     queues: tuple[QueuePattern, ...] = ()
     memory_gib_hour: Price | None = None
@@ -84,6 +88,10 @@ class Team(Settings, frozen=True, kw_only=True):
             raise ConfigError("", f"the team {self.name!r} has no members; list its users, queues or tags")
         if joined := [entry for entry in (*self.users, *self.queues) if "," in entry]:
             raise ConfigError("", f'list each by itself, as in ["a", "b"], and not as {joined[0]!r}')
+        for tag in self.tags:
+            key, colon, value = tag.partition(":")
+            if colon and key.strip().lower() == "team":
+                raise ConfigError("tags", f'give only the part after the colon: "{value.strip()}", and not "{tag}"')
 
 
 class PriceList(Settings, frozen=True, kw_only=True):
@@ -100,11 +108,11 @@ class PriceList(Settings, frozen=True, kw_only=True):
         _refuse_repeats(
             "prices",
             [
-                (f"{resource.strip()} has two prices in {queue} of {cluster}", number)
+                (f"two [[prices]] tables set {_price_key(resource)}{queue}{cluster}", number)
                 for number, rates in enumerate(self.prices)
                 for resource in rates.by_resource()
-                for queue in rates.queues or ["every queue"]
-                for cluster in rates.clusters or ["every cluster"]
+                for queue in [f" for the queue {name}" for name in rates.queues] or [" and list no queues"]
+                for cluster in [f", in the cluster {name}" for name in rates.clusters] or [""]
             ],
         )
         _refuse_repeats(
@@ -137,23 +145,40 @@ class PriceList(Settings, frozen=True, kw_only=True):
         best = max(self.teams, key=fit, default=None)
         return best.name if best and any(fit(best)) else ""
 
-    def apportion(self, costs: Sequence[Fraction]) -> list[Decimal]:
-        """Round exact costs so that they add up to their rounded total, by the method of largest remainders.
+    def apportion(self, costs: Mapping[RowKey, Fraction]) -> dict[RowKey, Decimal]:
+        """Round the exact costs of rows, so that they add up to their rounded total.
 
-        To round each by itself would make the total depend on how the rows are grouped.
+        The total is shared out by the first part of the keys, then each share by the second part, and so on. A team
+        therefore pays the same whether or not its row is split by user. Rows rounded one by one would not add up.
         """
-        scaled = [cost * 10**self.decimals for cost in costs]
-        units = [math.floor(cost) for cost in scaled]
-        short = math.floor(sum(scaled) + Fraction(1, 2)) - sum(units)
-        for index in sorted(range(len(units)), key=lambda index: units[index] - scaled[index])[:short]:
-            units[index] += 1
-        return [Decimal(f"{count}e-{self.decimals}") for count in units]
+        scaled = {key: cost * 10**self.decimals for key, cost in sorted(costs.items())}
+        shares = _share_out(math.floor(sum(scaled.values()) + Fraction(1, 2)), scaled, depth=0)
+        return {key: Decimal(f"{units}e-{self.decimals}") for key, units in shares}
+
+
+def _share_out(units: int, exact: Mapping[RowKey, Fraction], depth: int) -> Iterator[tuple[RowKey, int]]:
+    """Share whole units among rows whose keys agree before `depth`, by the method of largest remainders."""
+    if len(exact) == 1:
+        yield next(iter(exact)), units
+        return
+    groups = [dict(rows) for _, rows in groupby(exact.items(), lambda row: row[0][depth])]
+    sums = [sum(group.values()) for group in groups]
+    shares = [math.floor(amount) for amount in sums]
+    for index in sorted(range(len(sums)), key=lambda index: shares[index] - sums[index])[: units - sum(shares)]:
+        shares[index] += 1
+    for share, group in zip(shares, groups, strict=True):
+        yield from _share_out(share, group, depth + 1)
 
 
 def exact_cost(amounts: Mapping[str, int], rates: Mapping[str, Decimal]) -> Fraction:
     """Return the cost of those resources that have a price, with no rounding."""
     costs = (Fraction(rates[r]) * amount / seconds_per_priced_unit(r) for r, amount in amounts.items() if r in rates)
     return sum(costs, Fraction(0))
+
+
+def _price_key(resource: str) -> str:
+    """Return the key that sets a resource's price."""
+    return {MEMORY: "memory_gib_hour", CORES: "core_hour"}.get(resource, f'resource_hour."{resource}"')
 
 
 def _specificity(patterns: Sequence[QueuePattern], queue: str) -> int:

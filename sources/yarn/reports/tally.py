@@ -11,14 +11,14 @@ from typing import Any
 from msgspec import Struct, field
 
 from pipeline import ReportColumn, ReportError
-from sources.yarn.reports.prices import CORES, MEMORY, PriceList, exact_cost, seconds_per_priced_unit
+from sources.yarn.reports import teams
+from sources.yarn.reports.prices import CORES, MEMORY, PriceList, RowKey, exact_cost, seconds_per_priced_unit
 
 UNPRICED = "unpriced"
 FLAGS = {UNPRICED: "A resource that was used has no price, so the cost leaves it out."}
 FLAGS_COLUMN = ReportColumn("flags", "Flags", "flags")
 DIMENSIONS = ("day", "month", "cluster", "queue", "user", "type", "team")
 
-_MAX_NAMED = 3
 _COLUMNS = {
     MEMORY: ReportColumn(
         "memory_mebibyte_seconds", "Memory (GiB-hours)", "number", seconds_per_priced_unit(MEMORY), "memory_gib_hours"
@@ -50,6 +50,7 @@ class Pricing:
         self._rates: dict[tuple[str, str], dict[str, Decimal]] = {}
         self._unpriced: dict[str, set[str]] = {}
         self._places: set[tuple[str, str]] = set()  # the cluster and queue of every account, idle ones too
+        self._owners: set[teams.Owner] = set()  # of every account too
         self._billed: set[tuple[str, str, str]] = set()  # the team, user and queue of each account with usage
 
     def with_team(self, labels: Mapping[str, str]) -> dict[str, str]:
@@ -57,7 +58,9 @@ class Pricing:
         self._places.add((labels.get("cluster", ""), labels.get("queue", "")))
         if self._teams is None:
             return dict(labels)
-        return {**labels, "team": self._teams.team(*(labels.get(label, "") for label in ("user", "queue", "team")))}
+        owner = teams.Owner(*(labels.get(label, "") for label in ("user", "queue", "team")))
+        self._owners.add(owner)
+        return {**labels, "team": self._teams.team(*owner)}
 
     def tally(self, labels: Mapping[str, str], amounts: Counter[str], flags: Iterable[str]) -> Tally:
         tally = Tally(amounts, flags=set(flags))
@@ -77,7 +80,8 @@ class Pricing:
 
     def _price_warnings(self) -> Iterator[str]:
         for resource, queues in sorted(self._unpriced.items()):
-            yield f"There is no price for {resource} in {_some(queues)}. Add one to the price file, or 0 if it is free."
+            where = teams.some(queues)
+            yield f"There is no price for {resource} in {where}. Add one to the price file, or 0 if it is free."
         for rates in self.prices.prices if self.prices else ():
             for pattern in rates.clusters:
                 if not any(fnmatchcase(cluster, pattern) for cluster, _ in self._places):
@@ -88,23 +92,23 @@ class Pricing:
                     yield f"The prices for {queue_pattern} were not applied, as no such queue has usage. {hint}."
 
     def _team_warnings(self) -> Iterator[str]:
-        if users := {user for team, user, _ in self._billed if not team}:
-            yield f"Usage by {_some(users)} belongs to no team. Add the user or queue to a team in the price file."
-        if listed := self._teams:
-            names = {"", *(team.name for team in listed.teams)}
-            if tags := {tag for tag, user, queue in self._billed if tag not in names and listed.team(user, queue)}:
-                yield (
-                    f"Applications tagged {_some(f'team:{tag}' for tag in tags)} are billed to the tag, not to the "
-                    "team of their user or queue. To bill them to a team of the price file, add the value to its tags."
-                )
+        if self._teams:
+            yield from teams.unmatched_members(self._teams.teams, self._owners)
+        yield from teams.stray_usage(self._teams, self._billed)
 
     def cost_columns(self, name: str = "cost", title: str = "Cost") -> list[ReportColumn]:
         """Return the column for a cost, or no column if there are no prices."""
         return [ReportColumn(name, f"{title} ({self.currency})", "money")] if self.prices else []
 
-    def rounded(self, costs: Sequence[Fraction]) -> list[list[Decimal]]:
+    def rounded(self, cost: Fraction) -> list[Decimal]:
+        """Return the cells for `cost_columns` of a cost that stands alone."""
+        return self.apportioned({(): cost})[()]
+
+    def apportioned(self, costs: Mapping[RowKey, Fraction]) -> dict[RowKey, list[Decimal]]:
         """Return each row's cells for `cost_columns`. The rounded costs add up to the rounded total."""
-        return [[cost] for cost in self.prices.apportion(costs)] if self.prices else [[] for _ in costs]
+        if self.prices is None:
+            return {key: [] for key in costs}
+        return {key: [cost] for key, cost in self.prices.apportion(costs).items()}
 
     def weight(self, tally: Tally) -> float:
         """Return the measure by which charts and rankings compare: the cost, or without prices the GiB-hours."""
@@ -114,13 +118,6 @@ class Pricing:
     def weight_words(self) -> tuple[str, str]:
         """The name and the unit of `weight`."""
         return ("Cost", self.currency or "") if self.prices else ("Memory", "GiB-hours")
-
-
-def _some(names: Iterable[str]) -> str:
-    """Return the first few names in order, and how many more there are."""
-    ordered = sorted(names)
-    more = len(ordered) - _MAX_NAMED
-    return ", ".join(ordered[:_MAX_NAMED]) + f" and {more} more" * (more > 0)
 
 
 def resources_of(tally: Tally) -> list[str]:
@@ -148,7 +145,7 @@ def check_dimensions(by: Sequence[str], known: Iterable[str]) -> None:
             )
 
 
-def group_key(by: Sequence[str], labels: Mapping[str, Any], day: str) -> tuple[str, ...]:
+def group_key(by: Sequence[str], labels: Mapping[str, Any], day: str) -> RowKey:
     return tuple(day if name == "day" else day[:7] if name == "month" else labels.get(name, "") for name in by)
 
 

@@ -36,7 +36,8 @@ _NOTES = (
 )
 _ROUNDING = (
     "Costs are worked out exactly from the usage in seconds, and rounded last. Rows are rounded so that they add up to "
-    "the total, which is the same however the report is grouped."
+    "the total, which is the same however the report is grouped. A subtotal is the same as in a report that is grouped "
+    "by the first column alone."
 )
 
 
@@ -68,17 +69,17 @@ def build(dataset: Dataset, request: ReportRequest) -> Report | None:
         total.add(used)
         total.flags |= covered.estimated(estimated_at, (), day)
 
-    resources, keys = tally.resources_of(total), sorted(rows)
-    costs = pricing.rounded([rows[key].cost for key in keys])
+    resources = tally.resources_of(total)
+    costs = pricing.apportioned({key: row.cost for key, row in rows.items()})
     figures = [*map(tally.resource_column, resources), *pricing.cost_columns()]
-    totals = [*(total.amounts[resource] for resource in resources), *pricing.rounded([total.cost])[0]]
+    totals = [*(total.amounts[resource] for resource in resources), *pricing.rounded(total.cost)]
     table = ReportTable(
         "usage",
         f"Usage by {tally.in_words(by)}",
         [*map(tally.dimension_column, by), *figures, tally.FLAGS_COLUMN],
         [
-            [*key, *(rows[key].amounts[resource] for resource in resources), *cost, sorted(rows[key].flags)]
-            for key, cost in zip(keys, costs, strict=True)
+            [*key, *(rows[key].amounts[resource] for resource in resources), *costs[key], sorted(rows[key].flags)]
+            for key in sorted(rows)
         ],
         [*(None for _ in by), *totals, sorted(total.flags)],
     )

@@ -101,6 +101,9 @@ def test_an_error_names_the_file_the_key_and_a_cure(refusal, text, key, cure):
     [
         ("interval = 10s", "need quotes"),
         ("hostname = ${HOST}", "need quotes"),
+        ("core_hour = 0,04  # EUR", "decimal point"),
+        ('resource_hour = { "yarn.io/gpu" = 1,10 }', "decimal point"),
+        ("interval = 1,5s", "need quotes"),
         ("interval = \u201c10s\u201d", "curly quotes"),
         ('interval =\u00a0"10s"', "non-breaking space"),
         ("interval: 10s", "not YAML"),

@@ -46,6 +46,13 @@ def test_the_costliest_and_what_failures_cost():
     assert report["costliest"][0]["finished_time"] == "2026-03-02T10:00:00+00:00"
 
 
+def test_a_user_costs_the_same_whether_or_not_the_row_is_split():
+    events = [ended(1, "SUCCEEDED", 3), ended(2, "FAILED", 3), ended(3, "FAILED", 4, "bob")]
+    listed = prices('currency = "EUR"\nprices = { core_hour = 0.001 }')
+    rows = report_of(REPORT, events, by=["user", "final_status"], prices=listed)["rows"]
+    assert [(row["user"], str(row["cost"])) for row in rows] == [("ann", "0.01"), ("ann", "0.00"), ("bob", "0.00")]
+
+
 @pytest.mark.anyio
 async def test_it_agrees_with_the_simulated_cluster(tmp_path):
     clock = Clock()

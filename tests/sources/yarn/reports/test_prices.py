@@ -1,3 +1,4 @@
+import random
 import tomllib
 from decimal import Decimal
 from fractions import Fraction
@@ -51,8 +52,24 @@ def test_a_tag_finds_its_team_by_its_tags_or_its_name_in_any_case():
 
 def test_rounding_keeps_the_total():
     whole = prices('currency = "JPY"\ndecimals = 0\nprices = { core_hour = 1 }')
-    assert whole.apportion([Fraction(1, 3), Fraction(2, 5), Fraction(1, 4), 10**30 + 1]) == [0, 1, 0, 10**30 + 1]
-    assert whole.apportion([Fraction(5, 2)]) == [Decimal(3)]
+    costs = {("a",): Fraction(1, 3), ("b",): Fraction(2, 5), ("c",): Fraction(1, 4), ("d",): 10**30 + 1}
+    assert list(whole.apportion(costs).values()) == [0, 1, 0, 10**30 + 1]
+    assert whole.apportion({(): Fraction(5, 2)}) == {(): Decimal(3)}
+    assert whole.apportion({}) == {}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_splitting_rows_further_changes_no_rounded_cost(seed):
+    whole, chance = prices('currency = "JPY"\ndecimals = 0\nprices = { core_hour = 1 }'), random.Random(seed)
+    exact = {tuple(chance.choices("abcd", k=3)): Fraction(chance.randrange(30), 10) for _ in range(30)}
+
+    def summed(costs, depth):
+        return {key[:depth]: sum(c for other, c in costs.items() if other[:depth] == key[:depth]) for key in costs}
+
+    rounded = whole.apportion(exact)
+    assert all(abs(Fraction(rounded[key]) - cost) < 1 for key, cost in exact.items())
+    for depth in 0, 1, 2:
+        assert summed(rounded, depth) == whole.apportion(summed(exact, depth))
 
 
 @pytest.mark.parametrize(
@@ -68,7 +85,13 @@ def test_rounding_keeps_the_total():
         ('currency = "EUR"\n[[prices]]\ncore_hour = "1e999999999"', "below 1e16"),
         ('currency = "EUR"\n[[prices]]\ncore_hour = true', "is not a price"),
         ('currency = "EUR"\n[[prices]]\nqueues = "root.a"', "has no price"),
-        ('currency = "EUR"\n[[prices]]\ncore_hour = 1\n[[prices]]\ncore_hour = 2', "cores has two prices"),
+        ('currency = "EUR"\n[[prices]]\ncore_hour = 1\n[[prices]]\ncore_hour = 2', "set core_hour and list no queues"),
+        (
+            'currency = "EUR"' + '\n[[prices]]\nqueues = "root.a"\nclusters = "lab"\nresource_hour = { fpga = 1 }' * 2,
+            'tables set resource_hour."fpga" for the queue root.a, in the cluster lab; keep one',
+        ),
+        ('currency = "EUR"\n[[prices]]\ngpu_hour = 1.5', 'write resource_hour = { "yarn.io/gpu" = 1.5 }'),
+        ('[[teams]]\nname = "a"\ntags = ["team:trainer"]', 'after the colon: "trainer", and not "team:trainer"'),
         ('[[teams]]\nname = ""\nusers = "ann"', "name the team"),
         ('[[teams]]\nname = "a"', "has no members"),
         ('[[teams]]\nname = "a"\nusers = "ann, bob"', "list each by itself"),

@@ -136,9 +136,45 @@ def test_a_bill_by_team_says_which_usage_missed_the_teams_of_the_price_file():
     records += [usage(*HOUR, 1, "new", user="bob", team="ops")]  # the file has no other team for it
     listed = prices('teams = [{ name = "Data", users = ["ann"] }]')
     teamless, tagged = report_of(REPORT, records, by=["team"], prices=listed)["warnings"]
-    assert teamless.startswith("Usage by u0, u1, u2 and 2 more belongs to no team.")
-    assert tagged.startswith("Applications tagged team:bi are billed to the tag,")
+    assert teamless.startswith("Usage by u0, u1, u2, u3, u4 belongs to no team.")
+    assert tagged.startswith("No team in the price file lists the tag bi. ")
+    assert tagged.endswith('as in tags = ["bi"].')
     assert report_of(REPORT, records, by=["user"], prices=listed)["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("members", "warned"),
+    [
+        ('users = ["analyst", "notbook"]', "user notbook (did you mean notebook?)"),
+        ('users = ["ANALYST", "svc-*"]', "users ANALYST (did you mean analyst?), svc-*"),
+        ('users = ["analyst", "analyst2"]', "user analyst2"),
+        ('queues = ["root.batch.adhocc"]', "queue root.batch.adhocc (did you mean root.batch.adhoc?)"),
+        ('queues = ["ml"]', "queue ml (did you mean root.ml?)"),
+        ('tags = ["trainr"]', "tag trainr (did you mean trainer?)"),
+        ('users = ["note*", "idle"], queues = ["root.ml", "*.adhoc"], tags = ["Trainer"]', None),
+    ],
+)
+def test_a_member_of_a_team_that_matches_nothing_gets_a_warning(members, warned):
+    records = [usage(*HOUR, 1, "new", user=user, queue="root.batch.adhoc") for user in ("analyst", "notebook")]
+    records += [usage(*HOUR, 0, "new", user="idle", queue="root.ml.vision", team="trainer")]
+    listed = prices(f'teams = [{{ name = "Platform", queues = ["root.batch"] }}, {{ name = "BI", {members} }}]')
+    warnings = report_of(REPORT, records, by=["team"], prices=listed)["warnings"]
+    expected = [f"Nothing in the period matches the {warned} of the team BI"] if warned else []
+    assert [text.partition(". If ")[0] for text in warnings] == expected
+
+
+def test_records_with_no_tags_at_all_get_one_warning_for_all_teams():
+    listed = prices('teams = [{ name = "A", users = ["ann"], tags = ["a"] }, { name = "B", tags = ["b"] }]')
+    (warning,) = report_of(REPORT, [usage(*HOUR, 1, "new")], by=["team"], prices=listed)["warnings"]
+    assert warning.endswith('the poller needs usage_tags = ["team"].')
+
+
+def test_a_team_costs_the_same_whether_or_not_it_is_split_by_user():
+    records = [usage(*HOUR, 54, "new", team="a", user=user) for user in ("ann", "bob")]  # 0.3 cents each
+    records += [usage(*HOUR, 72, "new", team="b")]  # 0.4 cents, the largest remainder of the three
+    alone, split = (report_of(REPORT, records, by=by, prices=prices(PRICES)) for by in (["team"], ["team", "user"]))
+    for rows in alone["rows"], split["subtotals"]:
+        assert [(row["team"], str(row["cost"])) for row in rows] == [("a", "0.01"), ("b", "0.00")]
 
 
 def test_rows_add_up_to_one_total_however_they_are_grouped():
@@ -158,8 +194,8 @@ def test_the_start_and_end_of_the_records_flag_the_days_that_they_cut():
     month = report_of(REPORT, records, Period(at("01 00:00"), at("31 00:00")))
     assert month["rows"][0]["flags"] == ["partial"]
     assert month["warnings"] == [
-        "The records of etl start at 2026-03-01 10:00, after the start of the period.",
-        "The records of etl stop at 2026-03-03 10:00, before the end of the period.",
+        "The records of cluster etl start at 2026-03-01 10:00, after the start of the period.",
+        "The records of cluster etl stop at 2026-03-03 10:00, before the end of the period.",
     ]
 
 
