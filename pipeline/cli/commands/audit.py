@@ -2,6 +2,7 @@
 
 import os
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import aclosing
 from datetime import UTC, datetime
@@ -86,7 +87,7 @@ async def _read_topics(sink: SinkEntry, period: Period, check: Audit) -> None:
 
 
 def _losses(found: Findings) -> Iterator[str]:
-    """Yield a line for each sink that dropped records, and for each flag that makes a sum a lower bound."""
+    """Yield a line for each sink that dropped records, and for each flag that makes sums too low, with its metrics."""
     for drop in found.drops:
         who = f"the sink {drop.sink} on {drop.host}" if drop.host else f"the partition {drop.sink}"
         yield printable(
@@ -98,6 +99,8 @@ def _losses(found: Findings) -> Iterator[str]:
             records = counted(sum(series.flags[flag] for series in flagged), "record")
             line = f"{flag.upper()}: {records} of {counted(len(flagged), 'counter')}, whose sums may be too low"
             yield line + "; all are self metrics (clustertap.*), which no bill sums" * _are_self_metrics(flagged)
+            for name, count in Counter(series.series.partition("{")[0] for series in flagged).items():
+                yield printable(f"  {name} ({counted(count, 'counter')})")
 
 
 def _are_self_metrics(counters: Sequence[SeriesFindings]) -> bool:

@@ -18,6 +18,17 @@ def test_audit_says_when_only_the_self_metrics_were_reset():
     assert "RESET: 1 record of 1 counter, whose sums may be too low; all are self metrics" in result.stdout
 
 
+def test_audit_names_the_metrics_that_have_a_flag():
+    records = [counter(10, 20, name="a.b.reset", labels={"k": value}, flags=["reset"]) for value in "vw"]
+    records += [counter(10, 20, name="a.b.sound"), counter(10, 20, name="a.b.short", flags=["incomplete"])]
+    assert run_clustertap("audit", "-", "--problems", stdin=lines(*records)).stdout.splitlines()[:-1] == [
+        "INCOMPLETE: 1 record of 1 counter, whose sums may be too low",
+        "  a.b.short (1 counter)",
+        "RESET: 2 records of 2 counters, whose sums may be too low",
+        "  a.b.reset (2 counters)",
+    ]
+
+
 def test_audit_reads_files_and_exits_1_on_a_hole(tmp_path):
     event = {"id": "e", "name": "a.b.ended", "time": 1, "labels": {}, "attributes": {}}
     (tmp_path / "one").write_text("\ufeff" + lines(FIRST, event, counter(10, 20, 5)).replace("\n", "\r\n") + "junk\n")
@@ -36,7 +47,7 @@ def test_audit_exits_1_on_drops_and_shows_incomplete_apart():
     records = [FIRST, counter(10, 20, flags=["incomplete"]), counter(20, 30, flags=["wrap"])]
     records += [dropped(10, 20, 19_000, 19_000), dropped(10, 20, 5, 5, sink="statsd/127.0.0.1:8125")]
     result = run_clustertap("audit", "-", "--problems", stdin=lines(*records))
-    drops, incomplete, summary = result.stdout.splitlines()
+    drops, incomplete, _, summary = result.stdout.splitlines()
     assert drops.startswith("DROPPED: the sink kafka/clustertap.metrics on poller dropped 19000 records (reason: full)")
     assert incomplete == "INCOMPLETE: 1 record of 1 counter, whose sums may be too low"
     assert (result.returncode, summary[:7], summary.partition(";")[0][-27:]) == (
