@@ -155,7 +155,7 @@ class Stage:
             "duration": lambda: ["--duration", "1s"],
             "archive": lambda: [self._folder / f"archive-{time.time_ns()}", "--no-follow"],
             "prices": lambda: ["--prices", PRICES],
-            "output": lambda: ["--format", given["output"].suffix[1:]],
+            "output": lambda: ["--format", given["output"][-1].suffix[1:]],
             "files": lambda: [] if command == "audit" else ["--demo"],
             **dict.fromkeys(("interval", "--topic", "--events-topic", "sink", "from", "to", "month"), list),
         }

@@ -191,7 +191,9 @@ def _add_dataset(parser: argparse.ArgumentParser) -> None:
 
 def _add_output(parser: argparse.ArgumentParser, *formats: str) -> None:
     parser.add_argument("--format", choices=formats, help="(default: by the suffix of --output, or else table)")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write to this file, not to standard output")
+    parser.add_argument(
+        "-o", "--output", action="append", type=Path, metavar="FILE", help="write to this file; repeat it for several"
+    )
 
 
 def _add_period(parser: argparse.ArgumentParser) -> None:

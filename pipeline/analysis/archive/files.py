@@ -24,6 +24,7 @@ from pipeline.errors import FatalError, describe_error
 
 FORMAT_VERSION = 1
 FOOTER_KEY = "clustertap"
+LOCK_FILE = ".lock"  # the writer makes it as it starts
 
 _PATH = re.compile(r"(\w+)/topic=([^/]+)/day=(\d{4}-\d\d-\d\d)/(\d+)-(\d+)\.parquet")
 _SNAPSHOT_ATTEMPTS = 20
@@ -138,6 +139,11 @@ def snapshot(database: Database, directory: Path) -> tuple[dict[str, list[str]],
         database.unpin_all()
     else:
         raise FatalError(f"the files of the archive {directory} keep changing; try again")
+    if not files and os.path.exists(directory / LOCK_FILE):
+        raise FatalError(
+            f"the archive {directory} has no records yet; wait, as `clustertap archive` stores them once a minute by "
+            "default. If it stays empty, read the logs of that command and of the poller"
+        )
     if not files:
         raise FatalError(f"{directory} has no archived records; give the directory that `clustertap archive` writes")
     (footer,) = read_footers(database, directory, [pinned[newest(files)]])

@@ -58,7 +58,7 @@ class ArchiveWriter:
         self._row_counts: dict[ArchiveFile, int] = {}
         try:
             directory.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(directory / ".lock", os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o644)
+            self._lock = os.open(directory / layout.LOCK_FILE, os.O_RDWR | os.O_CREAT | os.O_CLOEXEC, 0o644)
         except OSError as error:
             raise FatalError(f"cannot write to the archive {directory}: {describe_error(error)}") from None
         try:

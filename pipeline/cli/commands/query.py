@@ -3,7 +3,7 @@
 import os
 from argparse import Namespace
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, tee
 
 from pipeline.analysis.dataset import Dataset
 from pipeline.analysis.period import Period
@@ -22,7 +22,7 @@ _TIMES = "SELECT time FROM samples UNION ALL SELECT time FROM events"
 
 def query(arguments: Namespace) -> int:
     period, wanted = inputs.period(arguments), inputs.record_filter(arguments)
-    form = output.chosen_format(arguments, _RENDERERS)
+    outputs = output.chosen_outputs(arguments, _RENDERERS)
     if valid_text(arguments.sql) != arguments.sql:
         raise UsageError("the SQL is not UTF-8 text")
     if os.path.exists(arguments.sql):
@@ -32,8 +32,11 @@ def query(arguments: Namespace) -> int:
         warning = None if dataset.execute(f"{_TIMES} LIMIT 1") else _why_empty(dataset, period, wanted)
         names, rows = dataset.stream(arguments.sql)
         first = list(islice(rows, 1))
-        output.write_lines(arguments, form, _RENDERERS[form](names, chain(first, rows)))
-        if not (first or warning) and form == "table":  # a script may well expect no rows
+        for target, copy in zip(outputs, tee(chain(first, rows), len(outputs)), strict=True):
+            output.write_lines(target, _RENDERERS[target.form](names, copy))
+        if not (first or warning) and any(
+            target.form == "table" for target in outputs
+        ):  # a script may well expect no rows
             warning = _what_there_is(dataset, period)
     if warning:
         complain(f"warning: {warning}")

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pipeline.analysis.dataset import Dataset
 from pipeline.analysis.period import Period, midnight
 from pipeline.analysis.report import Report, ReportError, ReportPlugin, ReportRequest
@@ -28,6 +30,7 @@ _RENDERERS: dict[str, Callable[[Report, Period], Iterable[str]]] = {
     "json": data.render_json,
     "html": page.render,
 }
+_MADE_UP = "All these figures are made up by --demo. They describe no real cluster."
 
 
 def report(arguments: Namespace) -> int:
@@ -39,7 +42,7 @@ def report(arguments: Namespace) -> int:
         raise UsageError(f"there is no report {arguments.name!r}; {suggestion(arguments.name, names)}")
     plugin: ReportPlugin = plugins.load("reports", arguments.name)
     request = _request(arguments, plugin)
-    period, form = request.period, output.chosen_format(arguments, _RENDERERS)
+    period, outputs = request.period, output.chosen_outputs(arguments, _RENDERERS)
     wanted = Filter([Pattern.parse(pattern) for pattern in plugin.reads])
     with open_dataset(arguments, period, wanted, lambda: plugin.demo(arguments.seed) if plugin.demo else ()) as dataset:
         try:
@@ -49,11 +52,14 @@ def report(arguments: Namespace) -> int:
             raise UsageError(str(error)) from None
         if result is None:
             raise FatalError(_no_data(dataset, plugin, period))
-    if form == "table" and not arguments.output and os.isatty(1):
-        say(*text.render(result, period, shutil.get_terminal_size().columns))
-    else:
-        output.write_lines(arguments, form, _RENDERERS[form](result, period))
-    if form == "csv":  # it has no place for them
+    if arguments.demo:
+        result = replace(result, title=f"{result.title} (made up)", warnings=[_MADE_UP, *result.warnings])
+    for target in outputs:
+        if target == (None, "table") and os.isatty(1):
+            say(*text.render(result, period, shutil.get_terminal_size().columns))
+        else:
+            output.write_lines(target, _RENDERERS[target.form](result, period))
+    if any(target.form == "csv" for target in outputs):  # it has no place for them
         for warning in result.warnings:
             complain(f"warning: {warning}")
     _warn_of_last_day(arguments, period)
@@ -92,7 +98,7 @@ def _no_data(dataset: Dataset, plugin: ReportPlugin, period: Period) -> str:
     if first is None:
         return (
             f"found no records of {plugin.reads[0]}; check the period, and that the source is polled, "
-            "and that no include or exclude leaves them out"
+            "and that no include or exclude leaves them out; if polling has only just begun, wait two minutes"
         )
     return (
         f"the period has nothing to report; there are records of {plugin.reads[0]} from {period.show(first)} "

@@ -11,6 +11,8 @@ from html import unescape
 import pytest
 
 from pipeline import Period, Report, ReportChart, ReportColumn, ReportTable
+from pipeline.analysis.archive.writer import ArchiveWriter
+from pipeline.cli.datasets import scratch_database
 from pipeline.cli.views.report import text
 from pipeline.cli.views.report.page import _figure
 from tests.support.process import run
@@ -31,6 +33,7 @@ def folder(tmp_path_factory):
     (folder / "prices.toml").write_text('currency = "<i>€"\n[[prices]]\ncore_hour = 0.36')
     (folder / "wrong.toml").write_text('currency = "EUR"\n[[prices]]\ncore_hour = 0,36')
     (folder / "empty").mkdir()
+    ArchiveWriter(folder / "begun").close()
     return folder
 
 
@@ -57,6 +60,22 @@ def test_csv_has_the_priced_units_the_currency_and_the_period(folder):
         ("period_start", "2026-03-02T10:00:00+00:00"),
         ("period_end", "2026-03-02T11:00:00+00:00"),
     ]
+
+
+def test_each_output_is_written_and_only_a_csv_file_has_a_byte_order_mark(folder, tmp_path):
+    assert bill(folder, *(f"-o{tmp_path}/a.{suffix}" for suffix in ("csv", "html", "json"))) == ""
+    assert (tmp_path / "a.csv").read_bytes() == b"\xef\xbb\xbf" + bill(folder, "--format=csv").encode()
+    assert (tmp_path / "a.html").read_bytes().startswith(b"<!doctype html>")
+    assert (tmp_path / "a.json").read_bytes() == bill(folder, "--format=json").encode()
+    with scratch_database() as database:
+        assert database.execute(f"SELECT count(a.user) FROM read_csv('{tmp_path}/a.csv') a") == [(len(NAMES),)]
+
+
+def test_query_writes_all_its_rows_to_each_output(folder, tmp_path):
+    sql = "SELECT unnest(['Büro', 'b']) AS team"
+    run_clustertap("query", sql, folder / "records.jsonl", "-oa.csv", "-oa.json", cwd=tmp_path)
+    assert (tmp_path / "a.csv").read_bytes().decode() == "\ufeffteam\nBüro\nb\n"
+    assert (tmp_path / "a.json").read_bytes().decode() == '{"team":"Büro"}\n{"team":"b"}\n'
 
 
 def test_a_small_cost_keeps_its_cents_on_the_chart():
@@ -130,11 +149,14 @@ def test_a_browser_draws_the_charts_and_names_stay_text(folder, tmp_path):
         assert {"=1+1", "<b>bold</b>", "007"} <= shown
 
 
-def test_the_demo_needs_nothing_else():
+def test_the_demo_needs_nothing_else_and_says_in_each_format_that_it_is_made_up(tmp_path):
     assert [line.split()[0] for line in run_clustertap("report").stdout.splitlines()][-2:] == ["queues", "usage"]
-    report = json.loads(
-        run_clustertap("report", "usage", "--demo", "--month=last", "--by=team", "--format=json").stdout
-    )
+    outputs = [f"-oa.{suffix}" for suffix in ("json", "html", "txt", "csv")]
+    result = run_clustertap("report", "usage", "--demo", "--month=last", "--by=team", *outputs, cwd=tmp_path)
+    report, page, table = ((tmp_path / f"a.{suffix}").read_text("utf-8") for suffix in ("json", "html", "txt"))
+    assert all("All these figures are made up by --demo." in shown for shown in (report, page, table, result.stderr))
+    assert "<h1>YARN usage and cost (made up)</h1>" in page
+    report = json.loads(report)
     assert (report["rows"][0]["team"], report["total"]["flags"]) == ("Analytics", ["incomplete"])
 
 
@@ -150,6 +172,8 @@ def test_the_demo_needs_nothing_else():
         ("report usage records.jsonl -o bill.xlsx", 2, "cannot write .xlsx files; end the name in one of .txt, .csv"),
         ("query records.jsonl SELECT", 2, "records.jsonl is a path; give the SQL first"),
         ("report usage empty", 1, "empty has no archived records"),
+        ("report usage begun", 1, "the archive begun has no records yet; wait"),
+        ("report usage records.jsonl --format csv -o a.csv -o a.html", 2, "with several --output, leave it out"),
         ("report queues records.jsonl", 1, "found no records of yarn.queue.used_memory_bytes"),
         ("report queues --demo --prices prices.toml", 2, "the report queues does not take --prices"),
         ("report fabric --demo --by host", 2, "the report fabric does not take --by"),
