@@ -5,6 +5,7 @@ makes it the dearest step of a large poll. Here a record stays in its shared pie
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from pipeline import RECORD_FORMAT
 from pipeline.formats.encoded_batch import Records
@@ -16,6 +17,7 @@ _ONE_BYTE_OFFSETS = 64
 _MAX_LENGTH_BYTES = 5
 
 
+@lru_cache(maxsize=1024)
 def _varint(number: int) -> bytes:
     """Return a signed number in zigzag encoding, seven bits to a byte."""
     rest, encoded = number << 1 ^ number >> 63, b""
@@ -82,8 +84,9 @@ class UnsentRecords:
             count = max(1, count * max_bytes // size)
         pieces = self.pieces if count == len(self) else self.pieces[: count * _PIECES]
         pieces[_POSITION::_PIECES] = _POSITIONS[:count]
-        for offset in range(min(count, _ONE_BYTE_OFFSETS)):  # a record only ever moves nearer to the front
-            pieces[offset * _PIECES + _LENGTH] = _varint(self.lengths[offset] - 1)
+        # The first records are a byte shorter. That is never undone, since a record only moves nearer to the front.
+        shorter = [length - 1 for length in self.lengths[: min(count, _ONE_BYTE_OFFSETS)]]
+        pieces[_LENGTH : len(shorter) * _PIECES : _PIECES] = map(_varint, shorter)
         return count, b"".join(pieces)
 
     def drop_oldest(self, count: int) -> None:
