@@ -1,9 +1,8 @@
 """Finds sources, sinks, simulators and reports by entry point. Each is imported only when it is asked for."""
 
-import pkgutil
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Literal, NamedTuple
-
-from pipeline.config import entry_points
 
 PluginKind = Literal["sources", "sinks", "simulators", "flags", "reports"]
 
@@ -25,12 +24,20 @@ class CommandFlag(NamedTuple):
     read_help: str = ""  # if set, the commands that read topics back take it; with no `help`, only those do
 
 
+@cache
+def _installed() -> EntryPoints:
+    groups = entry_points()
+    return EntryPoints(
+        entry for group in groups.groups if group.startswith("clustertap.") for entry in groups.select(group=group)
+    )
+
+
 def names(group: PluginKind) -> list[str]:
-    return sorted(entry_points.in_group(f"clustertap.{group}"))
+    return sorted(_installed().select(group=f"clustertap.{group}").names)
 
 
 def load(group: PluginKind, name: str) -> Any:
-    return pkgutil.resolve_name(entry_points.in_group(f"clustertap.{group}")[name])
+    return _installed().select(group=f"clustertap.{group}")[name].load()
 
 
 def flags() -> list[CommandFlag]:

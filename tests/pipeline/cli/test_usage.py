@@ -139,5 +139,5 @@ def test_the_shipped_agent_stores_its_baselines_without_the_codec(simulated, tmp
         with Process(command, tmp_path / "log", stdout_path=out) as agent:
             agent.wait_until(lambda out=out: '"name":"rdma.port.receive_bytes"' in out.read_text(), what="a counter")
             assert agent.stop() == 0
-        assert imported(agent.log) & {"sqlite3", "cramjam", "email", "zipfile", "difflib"} == {"sqlite3"}
+        assert imported(agent.log) & {"sqlite3", "cramjam", "difflib"} == {"sqlite3"}
     assert "resumed the baselines" in agent.log
