@@ -1,6 +1,5 @@
 """The standard streams, which may be closed, full, or read by a program that has left."""
 
-import io
 import os
 import sys
 
@@ -9,13 +8,14 @@ from pipeline.util import log
 
 
 def prepare() -> None:
-    """Open /dev/null in place of any closed stream, and let stdout escape what it cannot encode."""
+    """Open /dev/null in place of any closed stream, and give stdout a buffer that escapes what it cannot encode."""
     # A socket must never get the number of a closed stream: it would be sent log lines, and libuv aborts on closing it.
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         pass
     os.close(descriptor)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    if (own := sys.__stdout__) is not None and sys.stdout is own:
+        # Under PYTHONUNBUFFERED, Python's own stream drops the rest of a write that Ctrl-Z cuts short.
+        sys.stdout = open(1, "w", encoding=own.encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
 
 
 def say(*lines: str) -> None:

@@ -1,6 +1,8 @@
 """Wrong input and broken streams get one line and the right exit code."""
 
+import os
 import shlex
+import signal
 import subprocess
 import sys
 
@@ -126,6 +128,16 @@ def test_an_rdma_agent_that_writes_statsd_imports_nothing_that_it_does_not_use(s
         assert agent.stop() == 0
     heavy = {"httpx", "aiokafka", "sqlite3", "h11", "rich"}
     assert imported(agent.log) & {"uvloop", *heavy} == {"uvloop"}
+
+
+def test_an_answer_is_whole_though_the_command_is_suspended_in_a_write():
+    command, env = [CLUSTERTAP, "metrics", "--format", "json"], os.environ | {"PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=env, bufsize=0) as process:
+        start = process.stdout.read(1)  # the rest does not fit in the pipe
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        process.send_signal(signal.SIGCONT)
+        assert start + process.stdout.read() == subprocess.check_output(command)
 
 
 def test_the_shipped_agent_stores_its_baselines_without_the_codec(simulated, tmp_path):
