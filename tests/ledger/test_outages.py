@@ -74,10 +74,10 @@ async def test_a_broker_that_is_down_stops_no_other_sink_and_a_group_still_gives
         assert all(fault.startswith("commit: ") for fault in faults)  # not once for each target
 
         own_kafka.kill()
-        await member.until(lambda status: any(t["problems"] for t in status["targets"]), "a failed commit")
+        await member.until(lambda status: any("commit" in t["problems"] for t in status["targets"]), "a failed commit")
         before = len(member.process.log)
         await member.stop()
-        assert not re.search("recovered|another member", member.process.log[before:])
+        assert not re.search(r"(commit|(sink|group) \S+): recovered|another member", member.process.log[before:])
 
 
 @contextmanager
