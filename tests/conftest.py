@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import uuid
 from pathlib import Path
 
@@ -40,6 +41,10 @@ def pytest_configure(config):
     # Tests start the program hundreds of times, and with no bytecode each start would compile every library again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ.setdefault("PYTHONPYCACHEPREFIX", str(config.rootpath / ".pytest_cache" / "bytecode"))
+    # Under nohup, or in the background, these are ignored. A child would inherit that, but it inherits no handler.
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     config.addinivalue_line("markers", "opt_in: runs only with --opt-in")
     config.addinivalue_line("markers", "requires(*programs, modules=(), hint=''): left out where these are missing")
     config.addinivalue_line(
