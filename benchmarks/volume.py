@@ -1,6 +1,6 @@
 """Bytes per day in Kafka, for one replica, with a heartbeat of five minutes and without.
 
-Polls come ten times as fast as at 10 s, with the simulators and the heartbeat ten times as fast too.
+Polls come ten times as fast as at 10 s, with the simulators, the heartbeat and ethtool ten times as fast too.
 """
 
 import time
@@ -19,10 +19,10 @@ HOSTS = 500
 def run(options):
     (options.directory / "rdma").mkdir()
     with Kafka(options.directory / "kafka") as kafka:
-        with simulating(
-            RdmaSimulator(seed=1, roce=1, infiniband=8), options.directory / "rdma", step=0.5, speed=10
-        ) as table:
-            yield from _both_ways(options, kafka, "rdma", table, 1, f"{HOSTS} RDMA hosts of 9 adapters", HOSTS)
+        adapters = RdmaSimulator(seed=1, roce=1, infiniband=8)
+        with simulating(adapters, options.directory / "rdma", step=0.5, speed=10) as table:
+            defaults = {"sysfs": table["sysfs"], "ethtool_interval": "3s"}
+            yield from _both_ways(options, kafka, "rdma", defaults, 1, f"{HOSTS} RDMA hosts of 9 adapters", HOSTS)
         with master(options.directory, speed=5) as table:
             yield from _both_ways(options, kafka, "mesos", table, 2, "Mesos, 100,000 series", 1)
 
